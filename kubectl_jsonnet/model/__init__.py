@@ -1,0 +1,1 @@
+"""Identities, plans and every decision about them. No I/O."""

@@ -1,0 +1,114 @@
+"""What to do about one object, given what is wanted and what is live."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from kubectl_jsonnet.model import names
+from kubectl_jsonnet.model.desired import Desired
+from kubectl_jsonnet.model.drift import Drift, find_drift
+from kubectl_jsonnet.model.errors import ConflictError
+from kubectl_jsonnet.model.marks import Mark, Owner, controller_of, mark_of, references, relation
+from kubectl_jsonnet.model.objects import Obj, dig, is_terminating
+
+# An apply that states a resourceVersion creates a missing object, and fails on one with another version. No object
+# has this one, so the apply can only create. Without it, a name taken a moment ago would be overwritten.
+_CREATE_ONLY = "1"
+
+
+class Decision(NamedTuple):
+    """`claim` puts our mark on the object and changes nothing else; `wait` means that it is still being deleted."""
+
+    verb: Literal["none", "wait", "create", "claim", "update", "repair", "delete"]
+    drift: Drift | None = None
+
+
+def decide(want: Desired, live: Obj | None, owner: Owner, entitled: bool = False) -> Decision:
+    """`entitled` says that this very object is known to be ours, or to be adopted, whatever became of its mark."""
+    if live is None:
+        return Decision("none" if want.action == "delete" else "create")
+    if is_terminating(live):
+        return Decision("none" if want.action == "delete" else "wait")
+    mark = mark_of(live)
+    standing = relation(live, mark, owner)
+    if standing == "controlled" or (standing == "free" and not (owner.adopt or entitled)):
+        if want.action == "ensure":
+            return Decision("none")
+        raise ConflictError(_taken(want, live, mark, standing))
+    if want.action == "delete":
+        return Decision("delete")
+    if standing != "ours" or mark is None or (mark.keep, mark.ref) != (want.mark.keep, want.mark.ref):
+        return Decision("claim")
+    if want.update == "never":
+        unlisted = dig(live, "metadata", "labels", owner.label) != owner.id
+        return Decision("claim" if unlisted or (mark.ref and not controller_of(live)) else "none")
+    if mark.hash != want.mark.hash:
+        return Decision("update")
+    if any(key not in (live.get("data") or {}) for key in want.generate):
+        return Decision("repair", Drift(".data", ""))
+    body = _fitted(want, live, mark, str)
+    body["metadata"]["annotations"][names.MARK] = live["metadata"]["annotations"][names.MARK]
+    drift = find_drift(body, live)
+    return Decision("repair" if drift else "none", drift)
+
+
+def _taken(want: Desired, live: Obj, mark: Mark | None, standing: str) -> str:
+    if standing == "free":
+        return f"{want.ref} already exists and is not ours; rename one of them, or allow `adopt` to take it over"
+    if controller := controller_of(live):
+        holder = f"{controller.get('kind')} {controller.get('name')}"
+    else:
+        holder = f"{mark.parent} ({mark.id}, says its {names.MARK} annotation)" if mark else "someone else"
+    return f"{want.ref} already exists and belongs to {holder}; rename one of them"
+
+
+def apply_body(want: Desired, live: Obj | None, new_value: Callable[[], str], same_version: bool = True) -> Obj:
+    """The object to apply, with the preconditions that stop it from landing on anything but `live`."""
+    body = _fitted(want, live, mark_of(live) if live else None, new_value)
+    metadata = body["metadata"]
+    if live is None:
+        metadata["resourceVersion"] = _CREATE_ONLY
+        return body
+    metadata["uid"] = live["metadata"]["uid"]
+    if same_version or want.generate or want.autoscaled:
+        metadata["resourceVersion"] = live["metadata"]["resourceVersion"]
+    return body
+
+
+def _fitted(want: Desired, live: Obj | None, mark: Mark | None, new_value: Callable[[], str]) -> Obj:
+    """The wanted object, less what we leave to others: generated values and an autoscaler's replicas."""
+    body = want.body
+    for key in want.generate:
+        data = body.setdefault("data", {})
+        kept = dig(live, "data", key)
+        data[key] = kept if kept is not None else data.get(key) or new_value()
+    if live and want.mark.replicas is not None and _is_autoscaled(want, live, mark):
+        del body["spec"]["replicas"]
+    return body
+
+
+def _is_autoscaled(want: Desired, live: Obj, mark: Mark | None) -> bool:
+    """Autoscalers write through /scale. So does `kubectl scale`, which is an edit unless the output has an HPA."""
+    scalers = [
+        entry.get("manager", "")
+        for entry in live["metadata"].get("managedFields") or []
+        if entry.get("subresource") == "scale"
+    ]
+    if want.autoscaled:
+        return bool(scalers)
+    template_changed_them = mark is not None and mark.replicas != want.mark.replicas
+    return not template_changed_them and any(not manager.startswith("kubectl") for manager in scalers)
+
+
+def claim_patch(want: Desired, live: Obj, owner: Owner) -> Obj:
+    """A merge patch that makes `live` ours. Its mark has no hash, so the content is applied next."""
+    ours = [entry for entry in references(want.body) if entry.get("uid") == owner.uid]
+    others = [entry for entry in references(live) if entry.get("uid") != owner.uid]
+    return {
+        "metadata": {
+            "resourceVersion": live["metadata"]["resourceVersion"],
+            "labels": {owner.label: owner.id},
+            # With this annotation, kubectl would hand us the last applier's fields, and we would delete them.
+            "annotations": {names.MARK: want.mark._replace(hash="").text(), names.LAST_APPLIED: None},
+            "ownerReferences": others + ours or None,
+        }
+    }

@@ -1,0 +1,120 @@
+"""Turns a rendered object into what is sent to the cluster: placed, marked and hashed."""
+
+import json
+from typing import Any, NamedTuple
+
+from kubectl_jsonnet.model import names
+from kubectl_jsonnet.model.errors import Error
+from kubectl_jsonnet.model.marks import Mark, Owner, references, without_bookkeeping
+from kubectl_jsonnet.model.objects import CRD, NAMESPACE, SECRET, Obj, Ref, annotation, dig, digest, kind_of
+from kubectl_jsonnet.model.plan import Step
+from kubectl_jsonnet.model.secrecy import encoded
+
+_DATA_KINDS = {("", "PersistentVolumeClaim"), ("", "PersistentVolume"), NAMESPACE, CRD}
+_SERVER_FIELDS = (
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+    "selfLink",
+    "namespace",
+)
+
+
+class Desired(NamedTuple):
+    """One object, ready to send. It is held as text, which takes a tenth of the memory of dicts."""
+
+    ref: Ref
+    api_version: str
+    text: str
+    mark: Mark
+    action: str
+    update: str
+    generate: tuple[str, ...]
+    autoscaled: bool
+
+    @property
+    def body(self) -> Obj:
+        body: Obj = json.loads(self.text)
+        return body
+
+
+def autoscaler_targets(objects: list[Obj], namespace: str) -> set[Ref]:
+    targets = set()
+    for obj in objects:
+        if obj["kind"] == "HorizontalPodAutoscaler" and isinstance(to := dig(obj, "spec", "scaleTargetRef"), dict):
+            group = str(to.get("apiVersion", "apps/v1")).rpartition("/")[0]
+            targets.add(Ref(group, str(to.get("kind")), Ref.of(obj, namespace).namespace, str(to.get("name"))))
+    return targets
+
+
+def place(obj: Obj, namespaced: bool, owner: Owner) -> Ref:
+    """Where the object goes, if its owner may put it there."""
+    ref = Ref.of(obj, owner.namespace) if namespaced else Ref.of(obj)._replace(namespace="")
+    if namespaced and not ref.namespace:
+        raise Error(f"{ref} has no namespace, and a cluster-scoped parent has none to lend; set metadata.namespace")
+    if owner.namespace and ref.namespace != owner.namespace and not owner.cross_namespace:
+        where = "in another namespace" if namespaced else "cluster-scoped"
+        raise Error(f'{ref} is {where}; to allow that, set "crossNamespace": true on the watch')
+    return ref
+
+
+def desire(step: Step, ref: Ref, owner: Owner, autoscaled: bool = False) -> Desired:
+    body = without_bookkeeping(step.object)
+    metadata = body["metadata"]
+    for field in _SERVER_FIELDS:
+        metadata.pop(field, None)
+    if ref.namespace:
+        metadata["namespace"] = ref.namespace
+    if kind_of(body) == SECRET:
+        _fold_string_data(body)
+
+    generate = generated_keys(body)
+    policy = annotation(body, names.DELETE)
+    keep = policy == "never" or (policy != "always" and (kind_of(body) in _DATA_KINDS or bool(generate)))
+    collectable = not keep and not owner.event and owner.namespace in ("", ref.namespace)
+    reference = owner.reference if collectable else None
+    _set_reference(body, owner.uid, reference)
+
+    replicas = dig(body, "spec", "replicas")
+    mark = Mark(
+        id=owner.id,
+        parent=owner.path,
+        uid=owner.uid,
+        on=ref.path,
+        hash=digest([body, owner.match, owner.event]),
+        ref=reference is not None,
+        keep=keep,
+        template=owner.template,
+        config=owner.config,
+        match=owner.match,
+        event=owner.event,
+        replicas=replicas if isinstance(replicas, int) else None,
+    )
+    metadata.setdefault("labels", {})[owner.label] = owner.id
+    metadata.setdefault("annotations", {})[names.MARK] = mark.text()
+    update = "never" if step.action == "ensure" else annotation(body, names.UPDATE) or "apply"
+    text = json.dumps(body, separators=(",", ":"), check_circular=False)
+    return Desired(ref, body["apiVersion"], text, mark, step.action, update, generate, autoscaled)
+
+
+def generated_keys(obj: Obj) -> tuple[str, ...]:
+    return tuple(key.strip() for key in (annotation(obj, names.GENERATE) or "").split(",") if key.strip())
+
+
+def _fold_string_data(secret: Obj) -> None:
+    """The server does not track `stringData`, so a key dropped from it would stay in the Secret for ever."""
+    plain: dict[str, Any] = secret.pop("stringData", None) or {}
+    data = (secret.pop("data", None) or {}) | {key: encoded(value) for key, value in plain.items() if value is not None}
+    if data:
+        secret["data"] = {key: value for key, value in data.items() if value is not None}
+
+
+def _set_reference(body: Obj, parent_uid: str, ours: Obj | None) -> None:
+    """Replaces a reference to the parent that the template wrote."""
+    entries = [entry for entry in references(body) if entry.get("uid") != parent_uid] + ([ours] if ours else [])
+    body["metadata"].pop("ownerReferences", None)
+    if entries:
+        body["metadata"]["ownerReferences"] = entries
