@@ -1,0 +1,80 @@
+"""Turns the flags that `render`, `apply`, `delete` and `diff` share into a template and its inputs."""
+
+import os
+from argparse import Namespace
+from typing import Any
+
+from kubectl_jsonnet.formats.documents import parse_all, parse_one, read_bytes, read_one, shown
+from kubectl_jsonnet.formats.output import find_steps
+from kubectl_jsonnet.formats.template import Inputs, Options, inputs_from, related_json
+from kubectl_jsonnet.model.errors import Error, UsageError
+from kubectl_jsonnet.model.fields import expect
+from kubectl_jsonnet.model.objects import Obj
+
+
+def jsonnet_options(arguments: Namespace) -> Options:
+    jpath = [*reversed(arguments.jpath), *filter(None, os.environ.get("JSONNET_PATH", "").split(os.pathsep))]
+    return Options(
+        engine=arguments.engine,
+        jpath=tuple(map(os.path.abspath, jpath)),
+        ext_vars=tuple(map(_variable, arguments.ext_str)),
+        ext_codes=tuple(map(_variable, arguments.ext_code)),
+        packages=tuple(map(os.path.abspath, arguments.packages)),
+    )
+
+
+def path_options(arguments: Namespace) -> Options:
+    """A template that a nearby watches file names gets that watch's import paths and variables, as under `watch`."""
+    from kubectl_jsonnet.formats.watches import options_nearby
+
+    return options_nearby(os.path.abspath(arguments.path), jsonnet_options(arguments))._replace(
+        envfile=os.path.abspath(arguments.envfile) if arguments.envfile else "",
+        known_node=arguments.known_node or "",
+        parallel=arguments.parallel,
+        variables=tuple(arguments.variables),
+        shards=arguments.shards or "",
+        namespace=arguments.namespace or "",
+    )
+
+
+def _variable(text: str) -> tuple[str, str]:
+    name, given, value = text.partition("=")
+    if not given and name not in os.environ:
+        raise UsageError(f"the environment has no variable {name}; set it, or write {name}=VALUE")
+    return name, value if given else os.environ[name]
+
+
+def read_value(text: str, flag: str) -> Any:
+    """Inline JSON or YAML, a file, or standard input."""
+    if text == "-" or os.path.exists(text):
+        return read_one(text)
+    value = parse_one(text, flag)
+    if isinstance(value, str):
+        raise Error(f"{flag}: {text!r} is neither a file nor an object; give a path, or YAML like '{{key: value}}'")
+    return value
+
+
+def read_inputs(arguments: Namespace, default_namespace: str) -> Inputs:
+    path = os.path.abspath(arguments.path)
+    folder_name = os.path.basename(path if os.path.isdir(path) else os.path.dirname(path))
+    resource = spec = None
+    if arguments.filename:
+        resource = expect(read_one(arguments.filename), dict, shown(arguments.filename))
+        metadata = expect(resource.get("metadata") or {}, dict, f"{shown(arguments.filename)}: metadata")
+        if arguments.namespace and metadata.get("namespace", arguments.namespace) != arguments.namespace:
+            raise UsageError(
+                f"{arguments.filename} is in namespace {metadata['namespace']}; drop -n, or make them agree"
+            )
+        resource["metadata"] = metadata | ({"name": arguments.name} if arguments.name else {})
+    elif arguments.spec is not None:
+        spec = read_value(arguments.spec, "--spec")
+        spec = None if spec is None else expect(spec, dict, "--spec")
+    inputs = inputs_from(resource, spec, arguments.name or folder_name, default_namespace)
+    return inputs._replace(related={name: related_json(objects) for name, objects in map(_related, arguments.related)})
+
+
+def _related(text: str) -> tuple[str, list[Obj]]:
+    name, _, path = text.partition("=")
+    if not path:
+        raise UsageError(f"--related {text}: write NAME=FILE")
+    return name, [step.object for step in find_steps(parse_all(read_bytes(path), shown(path)), shown(path))]

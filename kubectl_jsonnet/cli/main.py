@@ -1,0 +1,27 @@
+"""The entry point: picks the command, runs it, and turns failures into a message and an exit code."""
+
+import importlib
+import os
+import signal
+import sys
+
+from kubectl_jsonnet.cli.grammar import parser
+from kubectl_jsonnet.model.errors import Error, UsageError
+
+
+def main(argv: list[str]) -> int:
+    arguments = parser(argv[:1]).parse_args(argv)
+    try:
+        code: int = importlib.import_module(f"kubectl_jsonnet.cli.{arguments.command}").run(arguments)
+        sys.stdout.flush()
+    except Error as error:
+        print(f"error: {error}", file=sys.stderr)
+        # For diff, 1 means "different".
+        return 2 if isinstance(error, UsageError) or arguments.command == "diff" else 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        # Python flushes stdout once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    return code

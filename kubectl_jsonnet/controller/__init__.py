@@ -1,0 +1,1 @@
+"""The long-running operator: queue, reconcile, handlers, finalizers, status, reload, leadership."""

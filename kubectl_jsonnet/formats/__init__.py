@@ -1,0 +1,1 @@
+"""Front ends that turn users' files into a plan. No cluster access."""

@@ -1,0 +1,58 @@
+"""Tells which format a path holds. Each front end is imported only when it is needed."""
+
+import os
+import re
+
+from kubectl_jsonnet.formats.documents import shown
+from kubectl_jsonnet.formats.jsonnet import JsonnetTemplate
+from kubectl_jsonnet.formats.sources import Sources
+from kubectl_jsonnet.formats.template import Options, Template
+from kubectl_jsonnet.model.errors import Error
+
+PLAYBOOK = "kustomizationplaybook.yaml"
+ENTRY_FILES = ("manifest.jsonnet", "main.jsonnet", PLAYBOOK, "manifest.yaml")
+# Comments and strings come first in the pattern, so that brackets and keywords inside them are passed over.
+_TOKEN = r"""//[^\n]*|#[^\n]*|/\*.*?\*/|\|\|\|.*?\|\|\||@?'(?:[^'\\]|\\.)*'|@?"(?:[^"\\]|\\.)*"|(\w+|[^\s\w])"""
+
+
+def entry_file(folder: str, sources: Sources) -> str | None:
+    paths = (os.path.join(folder, name) for name in ENTRY_FILES)
+    return next((path for path in paths if sources.find(path) is not None), None)
+
+
+def load_template(path: str, options: Options, sources: Sources) -> Template:
+    """The template at an absolute path, which is a file or a directory with an entry file."""
+    if not os.path.exists(path):
+        raise Error(f"{shown(path)} does not exist; give a Jsonnet file, or a directory with manifest.jsonnet")
+    file = entry_file(path, sources) if os.path.isdir(path) else path
+    if file is None:
+        raise Error(f"{shown(path)} holds none of {', '.join(ENTRY_FILES)}; add one, or give another directory")
+    folder, name = os.path.split(file)
+    if name == PLAYBOOK:
+        from kubectl_jsonnet.formats.playbook import Playbook
+
+        return Playbook(file, options, sources, load_template)
+    if name == "manifest.yaml" or (name == "manifest.jsonnet" and _takes_package_parameters(sources.text(file))):
+        from kubectl_jsonnet.formats.package import Package
+
+        return Package(file, options, sources)
+    if name.endswith((".yaml", ".yml")):
+        from kubectl_jsonnet.formats.template_file import TemplateFile
+
+        return TemplateFile(file, sources)
+    return JsonnetTemplate(file, folder, options, sources)
+
+
+def _takes_package_parameters(code: str) -> bool:
+    """Looks for `params` or `variables` in the file's top-level function, without evaluating it."""
+    if "params" not in code and "variables" not in code:
+        return False
+    depth, previous, in_signature = 0, ";", False
+    for token in filter(None, re.findall(_TOKEN, code, re.S)):
+        if in_signature and depth == 1 and previous in "(," and token in ("params", "variables"):
+            return True
+        depth += (token in "([{") - (token in ")]}")
+        if depth == 0:
+            in_signature = token == "function" and previous == ";"
+        previous = token
+    return False

@@ -1,0 +1,198 @@
+"""Evaluates Jsonnet with either engine, against a snapshot of files, and words its errors."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from kubectl_jsonnet.formats.documents import DEEPEST, LARGEST_FILE, as_text, shown
+from kubectl_jsonnet.formats.natives import NATIVES, Natives
+from kubectl_jsonnet.formats.sources import Sources
+from kubectl_jsonnet.formats.template import Options
+from kubectl_jsonnet.model.errors import RenderError
+from kubectl_jsonnet.model.objects import child_path
+
+# Frames in this file are ours, and are left out of errors.
+WRAPPER = "<kubectl-jsonnet>"
+_CODE_SUFFIXES = (".jsonnet", ".libsonnet", ".libjsonnet", ".json")
+_IMPORT = (
+    r"""\bimport(str|bin)?(?:\s|/\*.*?\*/|(?://|#)[^\n]*\n)*"""
+    r"""(?:@?'((?:[^'\\\n]|\\.)*)'|@?"((?:[^"\\\n]|\\.)*)")"""
+)
+_LOCATION = r"(.+?):\(?(\d+):(\d+)[-\d:()]*"
+_MOST_FRAMES = 4
+
+
+class JsonnetError(RenderError):
+    """`cause` is the engine's own sentence; `in_wrapper` says that no line of the user's is to blame."""
+
+    cause = ""
+    in_wrapper = False
+
+
+def as_data(value: Any, name: str) -> str:
+    """JSON text for `std.parseJson`."""
+    return exact(json.dumps(value, separators=(",", ":")), name)
+
+
+def exact(text: str, name: str) -> str:
+    """Returns the JSON text, unless it holds an integer that Jsonnet's doubles would round."""
+    if re.search(r"[:,\[]\s*-?\d{16}", text):
+        for path, number in _integers(json.loads(text), name):
+            if abs(number) > 1e308 or float(number) != number:
+                raise RenderError(f"{path} is an integer that Jsonnet would round (beyond 2^53); write it as a string")
+    return text
+
+
+def _integers(value: Any, path: str) -> Iterator[tuple[str, int]]:
+    if isinstance(value, int):
+        yield path, value
+    elif isinstance(value, dict | list):
+        for key, each in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _integers(each, child_path(path, key))
+
+
+class Engine:
+    """Jsonnet with the import paths of the template in `folder`."""
+
+    def __init__(self, folder: str, options: Options, sources: Sources) -> None:
+        self.options = options
+        self.sources = sources
+        libraries = [os.path.join(base, name) for base in (folder, options.root) if base for name in ("lib", "vendor")]
+        self._search = list(dict.fromkeys([folder, *libraries, *options.jpath]))
+        self._imports: dict[tuple[str, str], tuple[str, bytes]] = {}
+
+    def resolve(self, folder: str, relative: str) -> str | None:
+        candidates = (self.sources.join(base, relative) for base in (folder, *self._search) if base)
+        return next((path for path in candidates if self.sources.find(path) is not None), None)
+
+    def follow_imports(self, path: str) -> tuple[list[str], set[str]]:
+        """Reads all that a file imports, however indirectly. Returns the code files, and the imports that are no files.
+
+        Imports are string literals, so a scan finds them all. One in a comment only adds a file that is never used.
+        """
+        code, unresolved = {path: None}, set()
+        pending = [path]
+        while pending:
+            current = pending.pop()
+            for raw, single, double in re.findall(_IMPORT, self.sources.read(current).decode(errors="replace"), re.S):
+                relative = re.sub(r"\\([\\'\"/])", r"\1", single or double)
+                found = self.resolve(os.path.dirname(current), relative)
+                if found is None:
+                    unresolved.add(relative)
+                elif not raw and found not in code:
+                    code[found] = None
+                    pending.append(found)
+        return list(code), unresolved
+
+    def check_syntax(self, path: str) -> None:
+        """Parses a file and evaluates none of it."""
+        # In parentheses that open on a line of their own, only the line numbers need correcting.
+        self._run(path, f"local unused = (\n{self.sources.text(path)}\n); null", {}, {}, lambda _: None, shifted=path)
+
+    def evaluate(
+        self,
+        code: str,
+        ext_vars: Mapping[str, str] | None = None,
+        natives: Natives | None = None,
+        virtual: Callable[[str], str | None] = lambda _: None,
+    ) -> Any:
+        """Evaluates our own `code`. `virtual` gives the code of imports that are no files."""
+        output = self._run(WRAPPER, code, ext_vars or {}, natives or {}, virtual)
+        if len(output) > 4 * LARGEST_FILE:
+            raise RenderError(f"the output is larger than the limit of {LARGEST_FILE >> 18} MiB; render less")
+        try:
+            return json.loads(output)
+        except RecursionError:
+            raise RenderError(f"the output is nested deeper than the limit of {DEEPEST} levels; flatten it") from None
+
+    def _run(
+        self,
+        name: str,
+        code: str,
+        ext_vars: Mapping[str, str],
+        natives: Natives,
+        virtual: Callable[[str], str | None],
+        shifted: str = "",
+    ) -> str:
+        native_errors: list[str] = []
+        try:
+            output: str = self._module().evaluate_snippet(
+                name,
+                code,
+                ext_vars={**dict(self.options.ext_vars), **ext_vars},
+                ext_codes=dict(self.options.ext_codes),
+                import_callback=lambda folder, relative: self._import(folder, relative, virtual),
+                native_callbacks={
+                    key: (parameters, _reporting(key, function, native_errors))
+                    for key, (parameters, function) in (NATIVES | natives).items()
+                },
+            )
+        except (RuntimeError, ValueError) as error:
+            raise self._explained(str(error), native_errors, shifted) from None
+        return output
+
+    def _module(self) -> Any:
+        if self.options.engine == "go":
+            import _gojsonnet
+
+            return _gojsonnet
+        try:
+            import _jsonnet
+        except ImportError:
+            raise RenderError("the C++ engine is not installed; run `pip install jsonnet`, or drop --engine") from None
+        return _jsonnet
+
+    def _import(self, folder: str, relative: str, virtual: Callable[[str], str | None]) -> tuple[str, bytes]:
+        if (code := virtual(relative)) is not None:
+            return f"{WRAPPER}/{relative}", code.encode()
+        if (folder, relative) not in self._imports:
+            path = self.resolve("" if folder.startswith(WRAPPER) else folder, relative)
+            if path is None:
+                raise RuntimeError(f"{relative!r} not found; put it beside the template, in lib/ or vendor/, or add -J")
+            content = self.sources.read(path)
+            is_code = path.endswith(_CODE_SUFFIXES)
+            self._imports[folder, relative] = path, as_text(content, shown(path)).encode() if is_code else content
+        return self._imports[folder, relative]
+
+    def _explained(self, report: str, native_errors: list[str], shifted: str) -> JsonnetError:
+        """The engine's report as `file:line:column: cause`, the source line, and the user's other frames."""
+        head, *trace = re.sub(r"^(RUNTIME|STATIC) ERROR: ", "", report.rstrip()).split("\n\t")
+        places = [re.fullmatch(_LOCATION, frame.partition("\t")[0]) for frame in trace]
+        static = re.match(_LOCATION + " (.*)", head, re.S)
+        if static and self.sources.files.get(static[1]) is not None:
+            places.insert(0, static)
+            head = static[4].split("\n\n")[0]
+        cause = native_errors[-1] if native_errors else head.removeprefix("importer error: ").strip()
+        frames = list(
+            dict.fromkeys(
+                (place[1], int(place[2]) - (place[1] == shifted), place[3])
+                for place in places
+                if place and self.sources.files.get(place[1]) is not None
+            )
+        )
+        lines = [cause]
+        if frames:
+            path, line, column = frames[0]
+            source = self.sources.read(path).decode("utf-8-sig", "replace").rstrip().split("\n")
+            if line > len(source):
+                line, column, cause = len(source), "1", "unexpected end of file; look for an unclosed bracket"
+            lines = [f"{shown(path)}:{line}:{column}: {cause}", f"  {line} | {source[line - 1].strip()[:200]}"]
+            lines += [f"  from {shown(path)}:{line}:{column}" for path, line, column in frames[1:_MOST_FRAMES]]
+        error = JsonnetError("\n".join(lines))
+        error.cause, error.in_wrapper = cause, not frames
+        return error
+
+
+def _reporting(name: str, function: Callable[..., Any], errors: list[str]) -> Callable[..., Any]:
+    """The Go engine drops the message of a native function's exception."""
+
+    def call(*arguments: Any) -> Any:
+        try:
+            return function(*arguments)
+        except Exception as error:
+            errors.append(f"{name}: {error}")
+            raise
+
+    return call

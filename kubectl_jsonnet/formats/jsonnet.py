@@ -1,0 +1,183 @@
+"""Jsonnet templates: both entry points, Locutus's imports, and the short and long forms of output."""
+
+import json
+import os
+import re
+from typing import Any
+
+from kubectl_jsonnet.formats.documents import shown
+from kubectl_jsonnet.formats.engine import Engine, JsonnetError, as_data, exact
+from kubectl_jsonnet.formats.output import check_unique, find_steps
+from kubectl_jsonnet.formats.sources import Sources
+from kubectl_jsonnet.formats.template import Inputs, Options, Rendered
+from kubectl_jsonnet.model.errors import Error, RenderError
+from kubectl_jsonnet.model.fields import expect, expect_fields, suggestion
+from kubectl_jsonnet.model.plan import Plan, stages_by_annotation
+
+CONFIG_IMPORT = "generic-operator/config"
+_RELATED_IMPORT = r"locutus-runtime/(.+)/list"
+_PARAMETERS = ("name", "namespace", "spec", "values", "object", "observed", "related")
+_HANDLER_PARAMETERS = ("event", "previous")
+_ARGUMENTS = {
+    "name": "std.extVar('name')",
+    "namespace": "std.extVar('namespace')",
+    "spec": "std.parseJson(std.extVar('spec'))",
+    "values": "std.parseJson(std.extVar('spec'))",
+    "object": "std.parseJson(std.extVar('__object'))",
+    "observed": "std.parseJson(std.extVar('__observed'))",
+    "related": "import '__related'",
+    "event": "std.extVar('__event')",
+    "previous": "std.parseJson(std.extVar('__previous'))",
+}
+_IS_FUNCTION = "kubectl-jsonnet: a function"
+
+
+class JsonnetTemplate:
+    """One file. `folder` is the template's directory, which for a handler is not the file's own."""
+
+    def __init__(self, path: str, folder: str, options: Options, sources: Sources, handler: bool = False) -> None:
+        self.path = path
+        self._engine = Engine(folder, options, sources)
+        self._handler = handler
+        self._offered = _PARAMETERS + (_HANDLER_PARAMETERS if handler else ())
+        self._root = f"(import {json.dumps(path)})"
+        self._probed = False
+        self._parameters: tuple[str, ...] | None = None
+
+    def preload(self) -> None:
+        self._engine.follow_imports(self.path)
+
+    def wants(self) -> frozenset[str]:
+        files, unresolved = self._engine.follow_imports(self.path)
+        for path in files:
+            self._engine.check_syntax(path)
+        wanted = set(self._named_inputs() or ())
+        if CONFIG_IMPORT in unresolved:
+            wanted.add("object")
+        if any(re.fullmatch(_RELATED_IMPORT, name) for name in unresolved):
+            wanted.add("related")
+        return frozenset(wanted)
+
+    def _named_inputs(self) -> tuple[str, ...] | None:
+        """Those of our inputs that the template names, or None if it is no function."""
+        if not self._probed:
+            self._parameters, self._probed = self._probe(), True
+        return self._parameters
+
+    def _probe(self) -> tuple[str, ...] | None:
+        """Jsonnet has no reflection, but a call names the first argument that the function does not take."""
+        blank = Inputs("", "", {}, {})
+        candidates = list(self._offered)
+        while True:
+            arguments = "".join(f"{name}=null, " for name in candidates)
+            try:
+                self._evaluate(f"{self._root}({arguments}__end=null)", blank, set())
+            except JsonnetError as error:
+                unknown = re.fullmatch(r"function has no parameter (\w+)", error.cause) if error.in_wrapper else None
+                if unknown is None:
+                    return None
+                if unknown[1] == "__end":
+                    return tuple(candidates)
+                candidates.remove(unknown[1])
+                # By now the function's file was read, and a name that is in no file needs no call of its own.
+                files = [content for content in self._engine.sources.files.values() if content]
+                candidates = [name for name in candidates if any(name.encode() in content for content in files)]
+
+    def render(self, inputs: Inputs) -> Rendered:
+        read: set[str] = set()
+        try:
+            plan = self._plan(self._output(inputs, read), inputs.namespace)
+        except JsonnetError as error:
+            raise RenderError(self._with_remedy(error)) from None
+        except Error as error:
+            raise RenderError(f"{shown(self.path)}: {error}") from None
+        return Rendered(plan, frozenset(read))
+
+    def _output(self, inputs: Inputs, read: set[str]) -> Any:
+        if not self._probed and b"function" not in self._engine.sources.read(self.path):
+            # Probing a large plain template would evaluate much of it twice.
+            try:
+                return self._evaluate(self._call(None), inputs, read)
+            except JsonnetError as error:
+                if error.cause != _IS_FUNCTION:
+                    raise
+        return self._evaluate(self._call(self._named_inputs()), inputs, read, self._named_inputs() or ())
+
+    def _call(self, parameters: tuple[str, ...] | None) -> str:
+        if parameters is None:
+            return f"local output = {self._root}; if std.isFunction(output) then error '{_IS_FUNCTION}' else output"
+        return f"{self._root}({', '.join(f'{name}={_ARGUMENTS[name]}' for name in parameters)})"
+
+    def _evaluate(self, code: str, inputs: Inputs, read: set[str], parameters: tuple[str, ...] = ()) -> Any:
+        related = inputs.related or {}
+        variables = {"name": inputs.name, "namespace": inputs.namespace, "spec": as_data(inputs.spec, "spec")}
+        if "object" in parameters:
+            variables["__object"] = as_data(inputs.object, "object")
+        if "observed" in parameters:
+            variables["__observed"] = exact(inputs.observed, "observed")
+        if self._handler:
+            variables |= {"__event": inputs.event or "", "__previous": as_data(inputs.previous, "previous")}
+
+        def virtual(name: str) -> str | None:
+            """Data goes through `importstr` and `std.parseJson`, and only when the template reaches for it."""
+            if name == "__related":
+                entries = (f"{json.dumps(key)}: import {json.dumps(f'locutus-runtime/{key}/list')}" for key in related)
+                return "{" + ", ".join(entries) + "}"
+            if name == CONFIG_IMPORT or re.fullmatch(_RELATED_IMPORT, name):
+                return f"std.parseJson(importstr {json.dumps('__data/' + name)})"
+            if name == "__data/" + CONFIG_IMPORT:
+                return as_data(inputs.object if inputs.whole else inputs.spec, "object")
+            if match := re.fullmatch("__data/" + _RELATED_IMPORT, name):
+                if match[1] not in related:
+                    raise RuntimeError(f"there is no `related` entry {match[1]!r}; {suggestion(match[1], related)}")
+                read.add(match[1])
+                return exact(related[match[1]], f"related.{match[1]}")
+            return None
+
+        return self._engine.evaluate(code, variables, virtual=virtual)
+
+    def _plan(self, output: Any, namespace: str) -> Plan:
+        long_form = isinstance(output, dict) and "objects" in output and "kind" not in output
+        shapes = {"objects": object, "rollout": dict, "status": dict, "patch": dict}
+        parts = expect_fields(output, shapes, "$") if long_form else {"objects": output}
+        if self._handler and parts.keys() - {"objects"}:
+            raise Error("a handler returns objects only; move `rollout`, `status` and `patch` to manifest.jsonnet")
+        if parts.get("rollout"):
+            from kubectl_jsonnet.formats.locutus import stages_of
+
+            stages = stages_of(parts["rollout"], parts.get("objects"), namespace)
+        else:
+            stages = stages_by_annotation(
+                find_steps(parts.get("objects"), "$.objects" if long_form else "$", self._handler)
+            )
+        plan = Plan(stages, parts.get("status"), parts.get("patch"))
+        check_unique(plan.steps, namespace)
+        for index, entry in enumerate(expect((plan.status or {}).get("conditions", []), list, "$.status.conditions")):
+            where = f"$.status.conditions[{index}]"
+            expect(expect(entry, dict, where).get("type"), str, f"{where}.type")
+        return plan
+
+    def _with_remedy(self, error: JsonnetError) -> str:
+        missing = re.match(r"Missing argument: (\w+)|function parameter (\w+) not bound", error.cause)
+        if error.in_wrapper and missing:
+            name = missing[1] or missing[2]
+            advice = f"it needs a default; {suggestion(name, self._offered)}"
+            return f"{shown(self.path)}: the parameter {name!r} is not an input, so {advice}"
+        if error.cause == _IS_FUNCTION:
+            return f"{shown(self.path)}: whether this is a function depends on its inputs; put `function(...)` first"
+        message = f"{shown(self.path)}: {error}" if error.in_wrapper else str(error)
+        if re.search(r"(?i)type string|got string|string index|index(ed)? (a )?string", error.cause) and any(
+            re.search(rb"""(?<!parseJson\()std\.extVar\(\s*['"]spec['"]\s*\)""", content or b"")
+            for content in self._engine.sources.files.values()
+        ):
+            message += "\n  std.extVar('spec') is a JSON string; write std.parseJson(std.extVar('spec'))"
+        return message
+
+
+def handlers_in(folder: str, event: str, options: Options, sources: Sources) -> dict[str, JsonnetTemplate]:
+    """The handlers of an event in path order, by their path below the folder."""
+    return {
+        os.path.relpath(path, folder): JsonnetTemplate(path, folder, options, sources, handler=True)
+        for path in sources.below(os.path.join(folder, event))
+        if path.endswith(".jsonnet")
+    }

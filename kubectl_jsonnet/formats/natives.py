@@ -1,0 +1,50 @@
+"""The native functions that Tanka and kubecfg share."""
+
+import json
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from kubectl_jsonnet.formats.documents import parse_all
+
+Natives = dict[str, tuple[tuple[str, ...], Callable[..., Any]]]
+
+
+@lru_cache(maxsize=256)
+def _compiled(pattern: str) -> Any:
+    # RE2 is Go's syntax, and takes linear time whatever a resource's author puts in the spec.
+    import re2
+
+    options = re2.Options()
+    options.log_errors = False
+    return re2.compile(pattern, options)
+
+
+def _substitute(pattern: str, source: str, replacement: str) -> str:
+    """Go's Regexp.ReplaceAllString: $1, ${name} and $$; no empty match right after another match."""
+    regex = _compiled(pattern)
+
+    def expand(match: Any, reference: re.Match[str]) -> str:
+        name = reference[1] or reference[2]
+        if not name:
+            return "$"
+        index = int(name) if name.isdigit() else regex.groupindex.get(name)
+        return match.group(index) or "" if index is not None and index <= regex.groups else ""
+
+    pieces, copied, last_end = [], 0, -1
+    for match in regex.finditer(source):
+        if match.end() != last_end:
+            expanded = re.sub(r"\$(?:\$|(\w+)|\{(\w+)\})", lambda r, m=match: expand(m, r), replacement, flags=re.ASCII)  # type: ignore[misc]
+            pieces += [source[copied : match.start()], expanded]
+            copied = last_end = match.end()
+    return "".join(pieces) + source[copied:]
+
+
+NATIVES: Natives = {
+    "parseJson": (("json",), json.loads),
+    "parseYaml": (("yaml",), lambda text: parse_all(text, "the text")),
+    "escapeStringRegex": (("str",), lambda text: re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", text)),
+    "regexMatch": (("regex", "string"), lambda pattern, text: _compiled(pattern).search(text) is not None),
+    "regexSubst": (("regex", "src", "repl"), _substitute),
+}

@@ -1,0 +1,78 @@
+"""What every format is given, and what it must offer."""
+
+import json
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Protocol
+
+from kubectl_jsonnet.model.fields import expect
+from kubectl_jsonnet.model.marks import without_bookkeeping
+from kubectl_jsonnet.model.objects import Obj, Ref, spec_of
+from kubectl_jsonnet.model.plan import Plan
+
+
+class Options(NamedTuple):
+    """How to evaluate: the same for every resource. Paths are absolute."""
+
+    engine: str = "go"
+    # lib/ and vendor/ in here are import paths; it is the watches file's folder.
+    root: str = ""
+    jpath: tuple[str, ...] = ()
+    ext_vars: tuple[tuple[str, str], ...] = ()
+    ext_codes: tuple[tuple[str, str], ...] = ()
+    # Playbooks.
+    envfile: str = ""
+    known_node: str = ""
+    parallel: bool = False
+    # Packages. `namespace` is only set where -n was given.
+    variables: tuple[str, ...] = ()
+    shards: str = ""
+    packages: tuple[str, ...] = ()
+    namespace: str = ""
+
+
+class Inputs(NamedTuple):
+    """What one render is about. `observed` and each entry of `related` are JSON text, as caches hold them."""
+
+    name: str
+    namespace: str
+    spec: Any
+    object: Obj
+    # False where the parent was made up from --spec.
+    whole: bool = True
+    observed: str = "{}"
+    related: dict[str, str] | None = None
+    event: str | None = None
+    previous: Any = None
+
+
+class Rendered(NamedTuple):
+    plan: Plan
+    # The entries of `related` that the render looked at; a change in the others cannot affect it.
+    read: frozenset[str] = frozenset()
+
+
+class Template(Protocol):
+    """A front end. It reads files only through its Sources, and is pickled with them for the render workers."""
+
+    def preload(self) -> None:
+        """Reads every file that a render could need. Evaluates no Jsonnet: the controller's process never does."""
+
+    def wants(self) -> frozenset[str]:
+        """Which of `object`, `observed`, `related` and `previous` it asks for. Raises if a file does not parse."""
+
+    def render(self, inputs: Inputs) -> Rendered: ...
+
+
+def inputs_from(resource: Obj | None, spec: Any, name: str, namespace: str) -> Inputs:
+    """The inputs for a resource or, without one, for a bare spec. `name` and `namespace` fill what it leaves out."""
+    parent = resource if resource is not None else {"spec": {} if spec is None else spec}
+    metadata = {"name": name, "namespace": namespace} | {k: v for k, v in (parent.get("metadata") or {}).items() if v}
+    for field in ("name", "namespace"):
+        expect(metadata[field], str, f"metadata.{field}")
+    parent = without_bookkeeping(parent | {"metadata": metadata})
+    return Inputs(metadata["name"], metadata["namespace"], spec_of(parent), parent, whole=resource is not None)
+
+
+def related_json(objects: Iterable[Obj]) -> str:
+    """One entry of `related`, as templates get it."""
+    return json.dumps([without_bookkeeping(obj) for obj in sorted(objects, key=lambda obj: Ref.of(obj)[2:])])

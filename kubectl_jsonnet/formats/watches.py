@@ -1,0 +1,204 @@
+"""The watches file."""
+
+import os
+import re
+from typing import Any, NamedTuple
+
+from kubectl_jsonnet.formats.detect import ENTRY_FILES, PLAYBOOK, entry_file, load_template
+from kubectl_jsonnet.formats.documents import parse_one, shown
+from kubectl_jsonnet.formats.jsonnet import handlers_in
+from kubectl_jsonnet.formats.sources import Sources
+from kubectl_jsonnet.formats.template import Options, Template
+from kubectl_jsonnet.model import names
+from kubectl_jsonnet.model.errors import Error
+from kubectl_jsonnet.model.fields import Shape, expect, expect_choice, expect_fields
+from kubectl_jsonnet.model.objects import Obj, child_path
+
+DEFAULT_FILES = ("watches.json", "watches.yaml")
+MANIFEST = "manifest"
+_KEYS: dict[str, Shape] = {
+    **dict.fromkeys(("resource", "directory", "template", "name", "namespace", "onUnmatch"), str),
+    **dict.fromkeys(("selector", "fieldSelector", "namespaceSelector"), str),
+    **dict.fromkeys(("crossNamespace", "adopt", "status", "allowEmpty"), bool),
+    **dict.fromkeys(("jpath", "packages"), (list, str)),
+    "extVars": dict,
+    "related": dict,
+    "kinds": list,
+}
+
+
+class Related(NamedTuple):
+    resource: str
+    selector: str = ""
+    # Empty means the parent's.
+    namespace: str = ""
+
+
+class Settings(NamedTuple):
+    """An entry of the watches file, apart from its templates. docs/watches.md explains each field."""
+
+    resource: str
+    name: str
+    namespace: str
+    selector: str
+    field_selector: str
+    namespace_selector: str
+    delete_on_unmatch: bool
+    related: dict[str, Related]
+    cross_namespace: bool
+    adopt: bool
+    status: bool
+    allow_empty: bool
+    ext_vars: dict[str, str]
+    kinds: list[str]
+
+
+class Watch(NamedTuple):
+    """`templates` holds MANIFEST, if there is one, and each handler under its path: `oncreate/notify.jsonnet`."""
+
+    where: str
+    settings: Settings
+    path: str
+    templates: dict[str, Template]
+    sources: Sources
+
+    def handlers(self, event: str) -> list[str]:
+        return [key for key in self.templates if key.startswith(event + os.sep)]
+
+
+def find_watches_file(given: str | None) -> str:
+    folder = given if given and os.path.isdir(given) else None
+    if given and not folder:
+        return os.path.abspath(given)
+    for name in DEFAULT_FILES:
+        if os.path.isfile(path := os.path.abspath(os.path.join(folder or "", name))):
+            return path
+    raise Error(
+        f"there is no {' or '.join(DEFAULT_FILES)} in {folder or 'this folder'}; "
+        "name the file, or start with `kubectl jsonnet init KIND`"
+    )
+
+
+def read_entries(file: str) -> dict[str, Obj]:
+    """The checked entries, by their place in the file."""
+    entries = parse_one(Sources().read(file), shown(file))
+    if not isinstance(entries, list):
+        raise Error(f'{shown(file)} must be a list, like [{{"resource": "webapps", "directory": "webapp"}}]')
+    checked = {}
+    for index, entry in enumerate(entries):
+        where = f"{shown(file)}[{index}]"
+        has_template = isinstance(entry, dict) and entry.get("template")
+        checked[where] = expect_fields(entry, _KEYS, where, () if has_template else ("resource", "directory"))
+        if has_template and checked[where].keys() & {"resource", "directory"}:
+            raise Error(f"{where}: `template` takes the place of `resource` and `directory`; remove those")
+    return checked
+
+
+def load_watches(file: str, options: Options) -> list[Watch]:
+    """Reads the file and a snapshot of all its templates."""
+    return [_watch(entry, os.path.dirname(file), options, where) for where, entry in read_entries(file).items()]
+
+
+def options_nearby(path: str, options: Options) -> Options:
+    """The options under which a watches file at or above `path` would render it."""
+    folder = path if os.path.isdir(path) else os.path.dirname(path)
+    root = folder
+    for _ in range(3):
+        for name in DEFAULT_FILES:
+            if os.path.isfile(file := os.path.join(root, name)):
+                for where, entry in read_entries(file).items():
+                    if _path(entry, root) in (path, folder):
+                        return _options(entry, root, options, where)
+        root = os.path.dirname(root)
+    return options
+
+
+def _path(entry: Obj, root: str) -> str:
+    return os.path.normpath(os.path.join(root, entry.get("template") or entry["directory"]))
+
+
+def _strings(value: Any, where: str) -> list[str]:
+    items = [value] if isinstance(value, str) else value
+    return [expect(item, str, f"{where}[{index}]") for index, item in enumerate(items)]
+
+
+def _options(entry: Obj, root: str, options: Options, where: str) -> Options:
+    ext_vars = entry.get("extVars", {})
+    for name, value in ext_vars.items():
+        expect(value, str, child_path(f"{where}.extVars", name))
+        if name in ("name", "namespace", "spec"):
+            raise Error(f"{where}.extVars: {name!r} is set from the resource; choose another name")
+    jpath, packages = (
+        tuple(os.path.normpath(os.path.join(root, path)) for path in _strings(entry.get(key, []), f"{where}.{key}"))
+        for key in ("jpath", "packages")
+    )
+    return options._replace(
+        root=root,
+        jpath=jpath + options.jpath,
+        packages=packages + options.packages,
+        ext_vars=(*ext_vars.items(), *options.ext_vars),
+    )
+
+
+def _watch(entry: Obj, root: str, options: Options, where: str) -> Watch:
+    sources, path = Sources(), _path(entry, root)
+    templates: dict[str, Template]
+    if "template" in entry:
+        from kubectl_jsonnet.formats.template_file import TemplateFile
+
+        template = TemplateFile(path, sources)
+        templates, implied = {MANIFEST: template}, template.watch_keys()
+        entry = implied | entry | {"related": implied.get("related", {}) | entry.get("related", {})}
+    else:
+        templates = _templates(path, _options(entry, root, options, where), sources, where)
+    for each in templates.values():
+        each.preload()
+    sources.freeze()
+    return Watch(where, _settings(entry, where), path, templates, sources)
+
+
+def _templates(folder: str, options: Options, sources: Sources, where: str) -> dict[str, Template]:
+    if not os.path.isdir(folder):
+        raise Error(f"{where}.directory: {shown(folder)} is not a directory; create it, or correct the path")
+    templates: dict[str, Template] = {}
+    if file := entry_file(folder, sources):
+        if os.path.basename(file) == PLAYBOOK:
+            raise Error(f"{where}.directory: a playbook takes no resource; run it with `kubectl jsonnet apply`")
+        templates[MANIFEST] = load_template(folder, options, sources)
+    for event in names.EVENTS:
+        templates |= handlers_in(folder, event, options, sources)
+    if not templates:
+        raise Error(f"{where}.directory: {shown(folder)} holds no {ENTRY_FILES[0]} and no handler; add one")
+    return templates
+
+
+def _namespace(entry: Obj, where: str) -> str:
+    namespace: str = entry.get("namespace", "")
+    if namespace not in ("", "*") and not re.fullmatch(names.DNS_LABEL, namespace):
+        raise Error(f'{where}.namespace: {namespace!r} is no namespace; give one name, or "*"')
+    return namespace
+
+
+def _settings(entry: Obj, where: str) -> Settings:
+    related = {}
+    for name, given in entry.get("related", {}).items():
+        place = child_path(f"{where}.related", name)
+        fields = expect_fields(given, dict.fromkeys(Related._fields, str), place, ["resource"])
+        related[name] = Related(fields["resource"], fields.get("selector", ""), _namespace(fields, place))
+    on_unmatch = expect_choice(entry.get("onUnmatch", "keep"), ("keep", "delete"), f"{where}.onUnmatch")
+    return Settings(
+        resource=entry["resource"],
+        name=entry.get("name", ""),
+        namespace=_namespace(entry, where),
+        selector=entry.get("selector", ""),
+        field_selector=entry.get("fieldSelector", ""),
+        namespace_selector=entry.get("namespaceSelector", ""),
+        delete_on_unmatch=on_unmatch == "delete",
+        related=related,
+        cross_namespace=entry.get("crossNamespace", False),
+        adopt=entry.get("adopt", False),
+        status=entry.get("status", True),
+        allow_empty=entry.get("allowEmpty", False),
+        ext_vars=entry.get("extVars", {}),
+        kinds=_strings(entry.get("kinds", []), f"{where}.kinds"),
+    )

@@ -1,0 +1,100 @@
+"""PyYAML, told to read scalars as kubectl does and to quote whatever any YAML reader could take for a non-string."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import yaml
+
+from kubectl_jsonnet.model.errors import Error
+
+_TAG = "tag:yaml.org,2002:"
+_WORDS = {"y", "n", "yes", "no", "on", "off", "true", "false", "null"}
+# Unlike PyYAML's own rules, these know no dates and no base 60, in which the ports 22:22 are the number 1342.
+_SCALARS = (
+    ("null", r"~|null|Null|NULL|"),
+    ("bool", r"yes|Yes|YES|no|No|NO|true|True|TRUE|false|False|FALSE|on|On|ON|off|Off|OFF"),
+    ("int", r"[-+]?(?:0b[01][01_]*|0o[0-7][0-7_]*|0[0-7_]*|[1-9][0-9_]*|0x[0-9a-fA-F][0-9a-fA-F_]*)"),
+    ("float", r"[-+]?(?:\.[0-9]+|[0-9]+\.[0-9]*|[0-9]+(?=[eE]))(?:[eE][-+]?[0-9]+)?"),
+    ("merge", r"<<"),
+)
+
+
+class _Loader(yaml.CSafeLoader):
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        None: [(_TAG + name, re.compile(f"(?:{pattern})\\Z")) for name, pattern in _SCALARS]
+    }
+    yaml_constructors = {  # noqa: RUF012
+        tag: construct
+        for tag, construct in yaml.CSafeLoader.yaml_constructors.items()
+        if tag is None or tag.removeprefix(_TAG) in ("null", "bool", "int", "float", "str", "seq", "map")
+    }
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        """Keys are the strings they were written as."""
+        self.flatten_mapping(node)
+        return {key.value: self.construct_object(value, deep) for key, value in node.value}
+
+    def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        _check_keys(node)
+        super().flatten_mapping(node)
+        # Merges of merges would otherwise double the list at every level.
+        node.value = list({key.value: (key, value) for key, value in node.value}.values())
+
+
+def _check_keys(node: yaml.MappingNode) -> None:
+    seen = set()
+    for key, _ in node.value:
+        if not isinstance(key, yaml.ScalarNode):
+            raise yaml.MarkedYAMLError(
+                None, None, "a key must be a string (quote a value that starts with {{)", key.start_mark
+            )
+        if key.value in seen and key.value != "<<":
+            raise yaml.MarkedYAMLError(None, None, f"the key {key.value!r} appears twice", key.start_mark)
+        seen.add(key.value)
+
+
+_Loader.yaml_constructors |= dict.fromkeys((_TAG + "timestamp", _TAG + "binary"), _Loader.construct_yaml_str)
+
+
+def load_all(text: str, where: str, deepest: int) -> list[Any]:
+    try:
+        _check_depth(text, where, deepest)
+        return list(yaml.load_all(text, _Loader))
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        place = f"{where}:{mark.line + 1}:{mark.column + 1}" if mark else where
+        raise Error(f"{place}: invalid YAML: {error.problem}; check the indentation and quotes there") from None
+    except (yaml.YAMLError, ValueError, KeyError, RecursionError) as error:
+        raise Error(f"{where}: invalid YAML: {str(error).splitlines()[0]}; save it as plain UTF-8 text") from None
+
+
+def _check_depth(text: str, where: str, deepest: int) -> None:
+    """libyaml's composer recurses without a limit, and would crash the process."""
+    depth = 0
+    for event in yaml.parse(text, _Loader):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > deepest:
+            raise Error(f"{where} is nested deeper than the limit of {deepest} levels; flatten it")
+
+
+class _Dumper(yaml.CSafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def _represent_string(dumper: _Dumper, text: str) -> yaml.ScalarNode:
+    if not text.replace("\n", "").isprintable():
+        style = '"'
+    elif "\n" in text:
+        style = "|"
+    else:
+        style = "" if (text[:1].isalpha() or text[:1] == "/") and text.lower() not in _WORDS else '"'
+    return dumper.represent_scalar(_TAG + "str", text, style)
+
+
+_Dumper.add_representer(str, _represent_string)
+
+
+def dump_all(documents: Iterable[Any]) -> str:
+    return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)

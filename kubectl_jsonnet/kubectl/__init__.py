@@ -1,0 +1,1 @@
+"""Everything that runs kubectl: commands, watch streams, batched apply and the proxy."""

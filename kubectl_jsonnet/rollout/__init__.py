@@ -1,0 +1,1 @@
+"""Drives a plan against a cluster: apply, wait, prune, diff."""
