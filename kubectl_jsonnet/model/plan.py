@@ -65,6 +65,8 @@ class Stage(NamedTuple):
     timeout: float | None = None
     progress_timeout: float | None = None
     tolerant: bool = False
+    # Earlier stages whose objects this one needs. It still runs if one was skipped, but with a warning.
+    depends_on: tuple[int, ...] = ()
 
 
 class Plan(NamedTuple):
