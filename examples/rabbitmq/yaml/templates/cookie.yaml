@@ -1,0 +1,4 @@
+apiVersion: v1
+kind: Secret
+stringData:
+  cookie: {{ cookie | json }}

@@ -1,0 +1,5 @@
+apiVersion: v1
+kind: Service
+spec:
+  clusterIP: None
+  selector: {app: rabbitmq, shard: "{{ shard }}"}
