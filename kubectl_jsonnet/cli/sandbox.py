@@ -1,0 +1,38 @@
+"""`sandbox`: run a command against a throwaway control plane."""
+
+import os
+import signal
+import subprocess
+import sys
+from argparse import Namespace
+
+from kubectl_jsonnet.lifetime import dying_with_us
+from kubectl_jsonnet.model.errors import Error
+from kubectl_jsonnet.sandbox.control_plane import sandbox
+
+_ENDINGS = (signal.SIGTERM, signal.SIGHUP)
+
+
+def run(arguments: Namespace) -> int:
+    program = arguments.program or [os.environ.get("SHELL") or "/bin/sh"]
+    for ending in _ENDINGS:
+        signal.signal(ending, lambda number, _: sys.exit(128 + number))
+    with sandbox() as plane:
+        environment = os.environ | plane.environment
+        # So that `kubectl jsonnet` works inside, also from a virtual environment that is not active.
+        environment["PATH"] += os.pathsep + os.path.dirname(os.path.abspath(sys.argv[0]))
+        print(
+            f"The sandbox is up: KUBECONFIG={plane.kubeconfig}\n"
+            "It has no kubelet, so no Pod runs and no workload becomes ready. It is gone when this command ends.",
+            file=sys.stderr,
+        )
+        try:
+            child = subprocess.Popen(program, env=environment, preexec_fn=dying_with_us())
+        except OSError as error:
+            raise Error(f"cannot run {program[0]}: {error.strerror}; check its name and PATH") from None
+        # The terminal sends Ctrl-C to the command as well, which decides whether to end.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        for ending in _ENDINGS:
+            signal.signal(ending, lambda number, _: child.send_signal(number))
+        code = child.wait()
+    return code if code >= 0 else 128 - code

@@ -1,0 +1,178 @@
+"""etcd, kube-apiserver and kube-controller-manager on loopback, in a folder that is removed on exit."""
+
+import http.client
+import json
+import os
+import secrets
+import socket
+import ssl
+import subprocess
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from kubectl_jsonnet.lifetime import dying_with_us, private_folder
+from kubectl_jsonnet.model.errors import Error
+from kubectl_jsonnet.sandbox.binaries import find_binaries
+
+API_SERVER = "kube-apiserver"
+CONTROLLER_MANAGER = "kube-controller-manager"
+# What deleting things relies on. No workload controller runs, since without a kubelet no Pod would.
+_CONTROLLERS = "garbagecollector,namespace,serviceaccount,pvc-protection,pv-protection,clusterrole-aggregation"
+_START_DEADLINE = 90
+
+
+class ControlPlane:
+    def __init__(self, folder: Path, server_flags: Sequence[str]) -> None:
+        self.folder = folder
+        self.kubeconfig = folder / "kubeconfig"
+        self.certificate = folder / "certs" / "apiserver.crt"
+        self.token = secrets.token_urlsafe(32)
+        self.port = _free_port()
+        self.processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._binaries = find_binaries()
+        self._server_flags = server_flags
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """The variables that point kubectl at this cluster, and at no other."""
+        return {
+            "KUBECONFIG": str(self.kubeconfig),
+            "KUBECACHEDIR": str(self.folder / "cache"),
+            "KUBECTL_PATH": self._binaries["kubectl"],
+            "PATH": f"{self.folder / 'bin'}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
+        }
+
+    def boot(self) -> None:
+        self._write_credentials()
+        (self.folder / "bin").mkdir()
+        (self.folder / "bin" / "kubectl").symlink_to(self._binaries["kubectl"])
+        for name in ("etcd", API_SERVER, CONTROLLER_MANAGER):
+            self.start(name)
+        self._await("/api/v1/namespaces/default/serviceaccounts/default")
+
+    def start(self, name: str) -> None:
+        with open(self.folder / f"{name}.log", "ab") as log:
+            self.processes[name] = subprocess.Popen(
+                [self._binaries[name], *self._flags(name)],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd=self.folder,
+                # Nothing of the user's may configure these, least of all a KUBECONFIG or a proxy.
+                env={"ETCD_UNSUPPORTED_ARCH": "arm64", "ETCD_UNSAFE_NO_FSYNC": "true"},
+                start_new_session=True,
+                preexec_fn=dying_with_us(),
+            )
+        if name == API_SERVER:
+            self._await("/readyz")
+
+    def stop(self, name: str) -> None:
+        process = self.processes.pop(name)
+        process.kill()
+        process.wait()
+
+    def notice_new_types(self) -> None:
+        """The garbage collector looks for new CRDs every 30 s, and when it starts."""
+        self.stop(CONTROLLER_MANAGER)
+        self.start(CONTROLLER_MANAGER)
+
+    def _flags(self, name: str) -> list[str]:
+        # etcd asks for no credentials, so it listens on sockets in the private folder instead of a port.
+        etcd, peer = "unix://etcd.sock:0", "unix://peer.sock:0"
+        flags: dict[str, dict[str, object]] = {
+            "etcd": {
+                "data-dir": "etcd",
+                "listen-client-urls": etcd,
+                "advertise-client-urls": etcd,
+                "listen-peer-urls": peer,
+                "initial-advertise-peer-urls": peer,
+                "initial-cluster": f"default={peer}",
+            },
+            API_SERVER: {
+                "etcd-servers": etcd,
+                "bind-address": "127.0.0.1",
+                "advertise-address": "127.0.0.1",
+                "secure-port": self.port,
+                "endpoint-reconciler-type": "none",
+                "cert-dir": "certs",
+                "token-auth-file": "tokens.csv",
+                "authorization-mode": "RBAC",
+                "service-account-issuer": "https://kubernetes.default.svc",
+                "service-account-key-file": "accounts.key",
+                "service-account-signing-key-file": "accounts.key",
+                "service-cluster-ip-range": "10.96.0.0/16",
+                "allow-privileged": "true",
+            },
+            CONTROLLER_MANAGER: {
+                "kubeconfig": self.kubeconfig,
+                "controllers": _CONTROLLERS,
+                "leader-elect": "false",
+                "secure-port": 0,
+                "kube-api-qps": 500,
+                "kube-api-burst": 1000,
+            },
+        }
+        extra = self._server_flags if name == API_SERVER else ()
+        return [*(f"--{flag}={value}" for flag, value in flags[name].items()), *extra]
+
+    def _write_credentials(self) -> None:
+        key = ec.generate_private_key(ec.SECP256R1()).private_bytes(
+            serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
+        )
+        (self.folder / "accounts.key").write_bytes(key)
+        (self.folder / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
+        cluster = {"server": f"https://127.0.0.1:{self.port}", "certificate-authority": str(self.certificate)}
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "sandbox",
+            "clusters": [{"name": "sandbox", "cluster": cluster}],
+            "users": [{"name": "admin", "user": {"token": self.token}}],
+            "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": "admin"}}],
+        }
+        self.kubeconfig.write_text(json.dumps(config))
+
+    def _await(self, path: str) -> None:
+        deadline = time.monotonic() + _START_DEADLINE
+        while not self._answers(path):
+            failed = next((name for name, process in self.processes.items() if process.poll() is not None), None)
+            if failed or time.monotonic() > deadline:
+                name = failed or API_SERVER
+                tail = (self.folder / f"{name}.log").read_text(errors="replace").strip()[-1000:]
+                raise Error(f"{self._binaries[name]} did not start; try another through KUBEBUILDER_ASSETS\n{tail}")
+            time.sleep(0.05)
+
+    def _answers(self, path: str) -> bool:
+        try:
+            context = ssl.create_default_context(cafile=self.certificate)
+            connection = http.client.HTTPSConnection("127.0.0.1", self.port, timeout=5, context=context)
+            try:
+                connection.request("GET", path, headers={"Authorization": f"Bearer {self.token}"})
+                return connection.getresponse().status == 200
+            finally:
+                connection.close()
+        except (OSError, http.client.HTTPException):
+            return False
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port: int = probe.getsockname()[1]
+        return port
+
+
+@contextmanager
+def sandbox(server_flags: Sequence[str] = ()) -> Iterator[ControlPlane]:
+    with private_folder() as folder:
+        plane = ControlPlane(Path(folder), server_flags)
+        try:
+            plane.boot()
+            yield plane
+        finally:
+            for name in reversed(list(plane.processes)):
+                plane.stop(name)
