@@ -3,6 +3,8 @@
 import os
 import shutil
 import subprocess
+from contextlib import suppress
+from subprocess import DEVNULL, PIPE
 from typing import NamedTuple
 
 from kubectl_jsonnet.model.errors import Error
@@ -36,13 +38,18 @@ class TargetQuery:
         self._flags = (f"--kubeconfig={kubeconfig}",) if kubeconfig else ()
         self._namespace = namespace
         self._explicit = bool(kubeconfig or context)
-        command = [kubectl_path(), "config", "view", "--minify", *self._flags]
-        command += [f"--context={context}"] if context else []
-        command += ['--output=jsonpath={.current-context}{"\\n"}{.contexts[0].context.namespace}']
-        pipe = subprocess.PIPE
-        self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, text=True)
+        arguments = ["config", "view", "--minify", *self._flags, *([f"--context={context}"] if context else [])]
+        arguments += ['--output=jsonpath={.current-context}{"\\n"}{.contexts[0].context.namespace}']
+        self._process: subprocess.Popen[str] | None = None
+        # Without kubectl, only `target` fails, since `render` can do without an answer.
+        with suppress(Error, OSError):
+            self._process = subprocess.Popen(
+                [kubectl_path(), *arguments], stdin=DEVNULL, stdout=PIPE, stderr=PIPE, text=True
+            )
 
     def target(self) -> Target:
+        if self._process is None:
+            raise Error(f"{kubectl_path()} cannot be run; install kubectl again")
         try:
             answer, complaint = self._process.communicate(timeout=_DEADLINE)
         except subprocess.TimeoutExpired:
@@ -52,11 +59,10 @@ class TargetQuery:
             context, _, namespace = answer.partition("\n")
             return Target((*self._flags, f"--context={context}"), context, self._namespace or namespace or "default")
         if not self._explicit and os.environ.get("KUBERNETES_SERVICE_HOST") and os.path.exists(_ACCOUNT_NAMESPACE):
-            # No flag may be passed here: most would turn off kubectl's in-cluster configuration.
             with open(_ACCOUNT_NAMESPACE) as file:
-                return Target(
-                    (), "in-cluster", self._namespace or os.environ.get("POD_NAMESPACE") or file.read().strip()
-                )
+                namespace = self._namespace or os.environ.get("POD_NAMESPACE") or file.read().strip()
+            # No flag may be passed here: most would turn off kubectl's in-cluster configuration.
+            return Target((), "in-cluster", namespace)
         cause = complaint.strip().removeprefix("error: ")
         raise Error(
             f"kubectl has no cluster to talk to ({cause}); pass --kubeconfig or --context, "
