@@ -4,7 +4,7 @@ import os
 import re
 
 from kubectl_jsonnet.formats.documents import shown
-from kubectl_jsonnet.formats.jsonnet import JsonnetTemplate
+from kubectl_jsonnet.formats.jsonnet import JsonnetTemplate, handlers_in
 from kubectl_jsonnet.formats.sources import Sources
 from kubectl_jsonnet.formats.template import Options, Template
 from kubectl_jsonnet.model.errors import Error
@@ -41,6 +41,13 @@ def load_template(path: str, options: Options, sources: Sources) -> Template:
 
         return TemplateFile(file, sources)
     return JsonnetTemplate(file, folder, options, sources)
+
+
+def templates_for(path: str, event: str | None, options: Options) -> list[Template]:
+    """The template at `path`, or with an event, that event's handlers beside it."""
+    if event is None or not os.path.exists(path):
+        return [load_template(path, options, Sources())]
+    return [*handlers_in(path if os.path.isdir(path) else os.path.dirname(path), event, options, Sources()).values()]
 
 
 def _takes_package_parameters(code: str) -> bool:

@@ -125,13 +125,17 @@ class Engine:
                 ext_codes=dict(self.options.ext_codes),
                 import_callback=lambda folder, relative: self._import(folder, relative, virtual),
                 native_callbacks={
-                    key: (parameters, _reporting(key, function, native_errors))
+                    key: (self._parameter_names(parameters), _reporting(key, function, native_errors))
                     for key, (parameters, function) in (NATIVES | natives).items()
                 },
             )
         except (RuntimeError, ValueError) as error:
             raise self._explained(str(error), native_errors, shifted) from None
         return output
+
+    def _parameter_names(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        """The C++ binding frees the names too early, except one-letter strings, which Python never frees."""
+        return names if self.options.engine == "go" else tuple("abcdefgh"[: len(names)])
 
     def _module(self) -> Any:
         if self.options.engine == "go":

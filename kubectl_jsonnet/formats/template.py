@@ -19,6 +19,8 @@ class Options(NamedTuple):
     jpath: tuple[str, ...] = ()
     ext_vars: tuple[tuple[str, str], ...] = ()
     ext_codes: tuple[tuple[str, str], ...] = ()
+    # The names of the watch's `related` entries, which are empty lists where nothing is given for them.
+    related: tuple[str, ...] = ()
     # Playbooks.
     envfile: str = ""
     known_node: str = ""
@@ -43,6 +45,13 @@ class Inputs(NamedTuple):
     related: dict[str, str] | None = None
     event: str | None = None
     previous: Any = None
+
+    def for_event(self, event: str | None, previous: Any) -> "Inputs":
+        """Offline, `previous` is the spec itself unless it is given."""
+        return self._replace(event=event, previous=self.spec if previous is None and event != "oncreate" else previous)
+
+    def with_related(self, names: Iterable[str]) -> "Inputs":
+        return self._replace(related=dict.fromkeys(names, "[]") | (self.related or {}))
 
 
 class Rendered(NamedTuple):
@@ -76,3 +85,12 @@ def inputs_from(resource: Obj | None, spec: Any, name: str, namespace: str) -> I
 def related_json(objects: Iterable[Obj]) -> str:
     """One entry of `related`, as templates get it."""
     return json.dumps([without_bookkeeping(obj) for obj in sorted(objects, key=lambda obj: Ref.of(obj)[2:])])
+
+
+def observed_json(children: Iterable[Obj], namespace: str) -> str:
+    """`observed[KIND][NAME]`. Of namesakes, those outside the parent's namespace are under NAMESPACE/NAME."""
+    kinds: dict[str, Obj] = {}
+    for child in sorted(children, key=lambda child: (Ref.of(child, namespace).namespace != namespace, Ref.of(child))):
+        ref, named = Ref.of(child), kinds.setdefault(child["kind"], {})
+        named[ref.path if ref.name in named else ref.name] = without_bookkeeping(child)
+    return json.dumps(kinds)

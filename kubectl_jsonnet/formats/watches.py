@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from kubectl_jsonnet.formats.detect import ENTRY_FILES, PLAYBOOK, entry_file, load_template
@@ -99,17 +100,30 @@ def load_watches(file: str, options: Options) -> list[Watch]:
     return [_watch(entry, os.path.dirname(file), options, where) for where, entry in read_entries(file).items()]
 
 
-def options_nearby(path: str, options: Options) -> Options:
-    """The options under which a watches file at or above `path` would render it."""
-    folder = path if os.path.isdir(path) else os.path.dirname(path)
-    root = folder
+def load_settings(file: str) -> list[Settings]:
+    """For commands that render nothing, and so work even if the templates are broken or gone."""
+    root = os.path.dirname(file)
+    return [
+        _settings(_template_file(entry, root, Sources())[1] if "template" in entry else entry, where)
+        for where, entry in read_entries(file).items()
+    ]
+
+
+def watches_files_near(folder: str) -> Iterator[str]:
+    """Those in a folder and in the two above it."""
     for _ in range(3):
-        for name in DEFAULT_FILES:
-            if os.path.isfile(file := os.path.join(root, name)):
-                for where, entry in read_entries(file).items():
-                    if _path(entry, root) in (path, folder):
-                        return _options(entry, root, options, where)
-        root = os.path.dirname(root)
+        yield from (file for name in DEFAULT_FILES if os.path.isfile(file := os.path.join(folder, name)))
+        folder = os.path.dirname(folder)
+
+
+def options_nearby(path: str, options: Options) -> Options:
+    """The options under which a nearby watches file would render `path`."""
+    folder = path if os.path.isdir(path) else os.path.dirname(path)
+    for file in watches_files_near(folder):
+        root = os.path.dirname(file)
+        for where, entry in read_entries(file).items():
+            if _path(entry, root) in (path, folder):
+                return _options(entry, root, options, where)
     return options
 
 
@@ -134,6 +148,7 @@ def _options(entry: Obj, root: str, options: Options, where: str) -> Options:
     )
     return options._replace(
         root=root,
+        related=tuple(entry.get("related", {})),
         jpath=jpath + options.jpath,
         packages=packages + options.packages,
         ext_vars=(*ext_vars.items(), *options.ext_vars),
@@ -144,17 +159,23 @@ def _watch(entry: Obj, root: str, options: Options, where: str) -> Watch:
     sources, path = Sources(), _path(entry, root)
     templates: dict[str, Template]
     if "template" in entry:
-        from kubectl_jsonnet.formats.template_file import TemplateFile
-
-        template = TemplateFile(path, sources)
-        templates, implied = {MANIFEST: template}, template.watch_keys()
-        entry = implied | entry | {"related": implied.get("related", {}) | entry.get("related", {})}
+        template, entry = _template_file(entry, root, sources)
+        templates = {MANIFEST: template}
     else:
         templates = _templates(path, _options(entry, root, options, where), sources, where)
     for each in templates.values():
         each.preload()
     sources.freeze()
     return Watch(where, _settings(entry, where), path, templates, sources)
+
+
+def _template_file(entry: Obj, root: str, sources: Sources) -> tuple[Template, Obj]:
+    """The Template, and the entry with the keys that it implies."""
+    from kubectl_jsonnet.formats.template_file import TemplateFile
+
+    template = TemplateFile(_path(entry, root), sources)
+    implied = template.watch_keys()
+    return template, implied | entry | {"related": implied.get("related", {}) | entry.get("related", {})}
 
 
 def _templates(folder: str, options: Options, sources: Sources, where: str) -> dict[str, Template]:

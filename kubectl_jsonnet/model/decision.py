@@ -99,16 +99,19 @@ def _is_autoscaled(want: Desired, live: Obj, mark: Mark | None) -> bool:
     return not template_changed_them and any(not manager.startswith("kubectl") for manager in scalers)
 
 
-def claim_patch(want: Desired, live: Obj, owner: Owner) -> Obj:
-    """A merge patch that makes `live` ours. Its mark has no hash, so the content is applied next."""
+def claim_patch(want: Desired, live: Obj, owner: Owner, take_fields: bool) -> Obj:
+    """A merge patch that makes `live` ours. Its mark has no hash, so the content is applied next.
+
+    While an object has kubectl's last-applied annotation, applying hands us all that applier's fields, and so deletes
+    those that the template lacks. That is only right, and `take_fields`, where the applier ran the same template.
+    """
+    annotations = {names.MARK: want.mark._replace(hash="").text()} | ({} if take_fields else {names.LAST_APPLIED: None})
     ours = [entry for entry in references(want.body) if entry.get("uid") == owner.uid]
     others = [entry for entry in references(live) if entry.get("uid") != owner.uid]
     return {
         "metadata": {
-            "resourceVersion": live["metadata"]["resourceVersion"],
             "labels": {owner.label: owner.id},
-            # With this annotation, kubectl would hand us the last applier's fields, and we would delete them.
-            "annotations": {names.MARK: want.mark._replace(hash="").text(), names.LAST_APPLIED: None},
+            "annotations": annotations,
             "ownerReferences": others + ours or None,
         }
     }

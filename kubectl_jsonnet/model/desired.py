@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from kubectl_jsonnet.model import names
 from kubectl_jsonnet.model.errors import Error
 from kubectl_jsonnet.model.marks import Mark, Owner, references, without_bookkeeping
-from kubectl_jsonnet.model.objects import CRD, NAMESPACE, SECRET, Obj, Ref, annotation, dig, digest, kind_of
+from kubectl_jsonnet.model.objects import CRD, JOB, NAMESPACE, SECRET, Obj, Ref, annotation, dig, digest, kind_of
 from kubectl_jsonnet.model.plan import Step
 from kubectl_jsonnet.model.secrecy import encoded
 
@@ -34,6 +34,8 @@ class Desired(NamedTuple):
     update: str
     generate: tuple[str, ...]
     autoscaled: bool
+    # A Job that its TTL will remove.
+    expires: bool
 
     @property
     def body(self) -> Obj:
@@ -97,7 +99,8 @@ def desire(step: Step, ref: Ref, owner: Owner, autoscaled: bool = False) -> Desi
     metadata.setdefault("annotations", {})[names.MARK] = mark.text()
     update = "never" if step.action == "ensure" else annotation(body, names.UPDATE) or "apply"
     text = json.dumps(body, separators=(",", ":"), check_circular=False)
-    return Desired(ref, body["apiVersion"], text, mark, step.action, update, generate, autoscaled)
+    expires = kind_of(body) == JOB and dig(body, "spec", "ttlSecondsAfterFinished") is not None
+    return Desired(ref, body["apiVersion"], text, mark, step.action, update, generate, autoscaled, expires)
 
 
 def generated_keys(obj: Obj) -> tuple[str, ...]:

@@ -98,9 +98,7 @@ def relation(obj: Obj, mark: Mark | None, owner: Owner) -> Relation:
         return "controlled"
     if mark is None:
         applied_by_us = any(e.get("manager") == names.FIELD_MANAGER for e in obj["metadata"].get("managedFields") or [])
-        if controller:
-            return "ours" if applied_by_us and not owner.event else "controlled"
-        return "free"
+        return "ours" if controller and applied_by_us and not owner.event else "free"
     if mark.id == owner.id and bool(mark.event) == bool(owner.event):
         # Handler objects outlive their parent, so one with a fixed name belongs to the whole watch.
         if mark.uid == owner.uid or owner.event:

@@ -27,6 +27,7 @@ RECORD_OF = PREFIX + "record-of"
 
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 DNS_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+SUFFIX_LENGTH = 10
 EVENTS = ("oncreate", "onchange", "ondelete")
 
 # Cluster-scoped parents have no namespace for their records and Events; this one cannot be deleted.
@@ -46,5 +47,13 @@ def owner_id(*identity: str) -> str:
 def completed_name(prefix: str, kind: str, *event: str | int) -> str:
     """What `generateName` becomes: the same for the same event, so that a repeat finds its object."""
     longest = 52 if kind == "CronJob" else 63
-    suffix = digest(event)[:10]
+    suffix = digest(event)[:SUFFIX_LENGTH]
     return prefix[: longest - len(suffix)] + suffix
+
+
+def plural(kind: str) -> str:
+    """By English spelling, as Kubernetes' own kinds go."""
+    word = kind.lower()
+    if re.search(r"[^aeiou]y$", word):
+        return word[:-1] + "ies"
+    return word + ("es" if word.endswith(("s", "x", "z", "ch", "sh")) else "s")

@@ -106,8 +106,16 @@ def in_apply_order(steps: Iterable[Step]) -> tuple[Step, ...]:
     return tuple(sorted(steps, key=lambda step: kind_rank(step.object["kind"])))
 
 
+def stage_of(obj: Obj) -> int:
+    try:
+        return int(annotation(obj, names.STAGE) or 0)
+    except ValueError:
+        # Only someone's edit of a live object gets here; a template's value is checked when it is rendered.
+        return 0
+
+
 def stage_number(step: Step) -> int:
-    return int(annotation(step.object, names.STAGE) or 0)
+    return stage_of(step.object)
 
 
 def stages_by_annotation(steps: Iterable[Step]) -> tuple[Stage, ...]:

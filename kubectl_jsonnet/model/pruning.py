@@ -29,18 +29,17 @@ class Pruning(NamedTuple):
     held_as_empty: bool = False
 
     @property
-    def error(self) -> HeldError | None:
-        if not self.held:
-            return None
-        listed = summarize([str(ref) for ref in self.held])
+    def why_held(self) -> str:
         if self.held_as_empty:
-            return HeldError(
-                f"the edited template renders nothing, so nothing was pruned ({listed}); "
-                "mend the template, or allow this with `allowEmpty`"
+            return (
+                "the edited template renders nothing; mend it, or allow this with `allowEmpty` (apply: --allow-empty)"
             )
-        return HeldError(
-            f"an edit of the watches file prunes nothing, so these stay until deleted or the spec changes: {listed}"
-        )
+        return "an edit of the watches file prunes nothing; delete it yourself, or it goes with the next spec change"
+
+    @property
+    def error(self) -> HeldError | None:
+        listed = summarize([str(ref) for ref in self.held])
+        return HeldError(f"pruning is held ({listed}): {self.why_held}") if self.held else None
 
 
 def in_removal_order(refs: Collection[Ref]) -> list[Ref]:

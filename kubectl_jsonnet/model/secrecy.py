@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from typing import Any
 
 from kubectl_jsonnet.model.objects import Obj
 
@@ -41,3 +42,23 @@ def secret_values(objects: Iterable[Obj]) -> set[str]:
 def redact(text: str, values: Iterable[str]) -> str:
     quoted = sorted((value for value in values if value in text), key=len, reverse=True)
     return re.sub("|".join(map(re.escape, quoted)), MASK, text) if quoted else text
+
+
+def redact_within(value: Any, secrets: set[str]) -> Any:
+    if isinstance(value, dict):
+        return {key: redact_within(each, secrets) for key, each in value.items()}
+    if isinstance(value, list):
+        return [redact_within(each, secrets) for each in value]
+    return redact(value, secrets) if isinstance(value, str) else value
+
+
+def with_placeholders(value: Any, secrets: set[str]) -> Any:
+    """Gives each Secret within the value harmless data, and masks `secrets` wherever else they occur."""
+    if isinstance(value, list):
+        return [with_placeholders(each, secrets) for each in value]
+    if not isinstance(value, dict):
+        return redact_within(value, secrets)
+    replaced = {key: with_placeholders(each, secrets) for key, each in value.items()}
+    if is_secret(value) and value.get("data"):
+        replaced["data"] = {key: encoded(f"placeholder-{key}") for key in value["data"]}
+    return replaced

@@ -1,0 +1,122 @@
+"""Golden tests: `tests/NAME.case.yaml` beside a template, and what it should yield in `tests/NAME.expected.yaml`."""
+
+import os
+import re
+from typing import Any, NamedTuple
+
+from kubectl_jsonnet.formats.detect import templates_for
+from kubectl_jsonnet.formats.documents import read_one, shown
+from kubectl_jsonnet.formats.output import find_steps
+from kubectl_jsonnet.formats.template import Inputs, Options, Template, inputs_from, observed_json, related_json
+from kubectl_jsonnet.formats.watches import options_nearby
+from kubectl_jsonnet.model import names
+from kubectl_jsonnet.model.errors import Error
+from kubectl_jsonnet.model.fields import Shape, expect_choice, expect_fields
+from kubectl_jsonnet.model.objects import Obj, child_path, digest
+from kubectl_jsonnet.model.plan import Plan
+
+FOLDER, CASE, EXPECTED = "tests", ".case.yaml", ".expected.yaml"
+_KEYS: dict[str, Shape] = {
+    **dict.fromkeys(("resource", "spec", "previous", "related"), dict),
+    **dict.fromkeys(("event", "template", "envfile"), str),
+    "observed": (list, dict),
+}
+
+
+class Case(NamedTuple):
+    file: str
+    template: str
+    inputs: Inputs
+    envfile: str
+
+
+def files_below(folder: str) -> list[str]:
+    """The user's own files: nothing hidden or vendored."""
+    found = []
+    for parent, folders, files in os.walk(folder):
+        folders[:] = sorted(
+            name for name in folders if not name.startswith(".") and name not in ("vendor", "node_modules")
+        )
+        found += [os.path.join(parent, name) for name in sorted(files) if not name.startswith(".")]
+    return found
+
+
+def find_cases(path: str) -> list[str]:
+    if path.endswith(CASE):
+        return [path]
+    return [
+        file for file in files_below(os.path.dirname(path) if os.path.isfile(path) else path) if file.endswith(CASE)
+    ]
+
+
+def expected_file(case_file: str) -> str:
+    return case_file.removesuffix(CASE) + EXPECTED
+
+
+def read_case(file: str) -> Case:
+    where, folder = shown(file), os.path.dirname(file)
+    fields = expect_fields(read_one(file) or {}, _KEYS, where)
+    if "resource" in fields and "spec" in fields:
+        raise Error(f"{where}: give `resource` or `spec`, not both")
+    beside = os.pardir if os.path.basename(folder) == FOLDER else os.curdir
+    template = os.path.normpath(os.path.join(folder, fields.get("template", beside)))
+    inputs = inputs_from(fields.get("resource"), fields.get("spec"), "example", "default")
+
+    def objects(value: Any, path: str) -> list[Obj]:
+        return [step.object for step in find_steps(value, path)]
+
+    related = {
+        name: related_json(objects(value, child_path(f"{where}.related", name)))
+        for name, value in fields.get("related", {}).items()
+    }
+    event = expect_choice(fields["event"], names.EVENTS, f"{where}.event") if "event" in fields else None
+    inputs = inputs._replace(
+        observed=observed_json(objects(fields.get("observed"), f"{where}.observed"), inputs.namespace), related=related
+    )
+    envfile = os.path.join(folder, fields["envfile"]) if "envfile" in fields else ""
+    return Case(file, template, inputs.for_event(event, fields.get("previous")), envfile)
+
+
+class CaseRenderer:
+    """Loads each template once, however many cases it has."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._loaded: dict[tuple[str, str | None, str], tuple[list[Template], Options]] = {}
+
+    def plans(self, case: Case) -> list[Plan]:
+        key = case.template, case.inputs.event, case.envfile
+        if key not in self._loaded:
+            options = options_nearby(case.template, self._options)._replace(envfile=case.envfile)
+            self._loaded[key] = templates_for(case.template, case.inputs.event, options), options
+        templates, options = self._loaded[key]
+        return [template.render(case.inputs.with_related(options.related)).plan for template in templates]
+
+    def outcome(self, case: Case) -> Obj:
+        """In the shape of an expectation."""
+        try:
+            plans = self.plans(case)
+        except Error as error:
+            return {"error": str(error)}
+        result: Obj = {"objects": [obj for plan in plans for obj in plan.objects]}
+        return result | {key: value for plan in plans for key in ("status", "patch") if (value := getattr(plan, key))}
+
+
+def read_expected(case_file: str) -> Obj | None:
+    file = expected_file(case_file)
+    shapes = {"objects": list, "status": dict, "patch": dict, "error": str}
+    return expect_fields(read_one(file) or {}, shapes, shown(file)) if os.path.exists(file) else None
+
+
+def agrees(expected: Obj, outcome: Obj) -> bool:
+    if "error" in expected:
+        return bool(expected["error"]) and expected["error"] in outcome.get("error", "")
+    # As text, since to Python true equals 1.
+    return digest(expected) == digest(outcome)
+
+
+def as_expectation(outcome: Obj) -> Obj:
+    """An error is expected by its cause alone, so that moving a line fails no test."""
+    if "error" in outcome:
+        return {"error": re.sub(r"^\S+?(:\d+:\d+)?: ", "", outcome["error"].partition("\n")[0])}
+    return outcome
