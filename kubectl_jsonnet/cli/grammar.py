@@ -102,7 +102,9 @@ def _watches(command: Parser) -> None:
 
 
 def _timeout(command: Parser, what: str) -> None:
-    command.add_argument("--timeout", type=_duration, metavar="DURATION", help=f"{what} (default: 10m; 0: no limit)")
+    command.add_argument(
+        "--timeout", type=_duration, default=600.0, metavar="DURATION", help=f"{what} (default: 10m; 0: no limit)"
+    )
 
 
 def _render_limits(command: Parser) -> None:
@@ -184,6 +186,7 @@ def _install(command: Parser) -> None:
     _watches(command)
     command.add_argument("--image", default="kubectl-jsonnet:" + __version__, help="an image built from our Dockerfile")
     command.add_argument("--name", help="of the Deployment and its account (default: from the folder's name)")
+    _switch(command, "--baked", help="the image holds the folder already, so no ConfigMap is needed")
     command.add_argument("--replicas", type=_count, default=1, metavar="N", help="Pods per shard; one of them leads")
     command.add_argument("--shard-count", type=_count, default=1, metavar="N", help="a Deployment per shard")
     _jsonnet_flags(command)

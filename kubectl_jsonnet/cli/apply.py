@@ -1,0 +1,35 @@
+"""`apply`: roll a template, playbook or package out once."""
+
+from argparse import Namespace
+
+from kubectl_jsonnet.cli.oneoff import run_one_off, say, show_waits
+from kubectl_jsonnet.model.errors import Error, summarize
+from kubectl_jsonnet.rollout.binding import Bound
+from kubectl_jsonnet.rollout.oneoff import OneOff
+
+_VERBS = {
+    "create": "created",
+    "change": "configured",
+    "recreate": "replaced",
+    "adopt": "adopted",
+    "prune": "pruned",
+    "keep": "kept",
+}
+
+
+def run(arguments: Namespace) -> int:
+    async def work(run: OneOff, bound: Bound) -> None:
+        await run.check_prerequisites(bound)
+        await (_dry_run(run, bound) if arguments.dry_run else run.apply(bound, show_waits))
+
+    run_one_off(arguments, work)
+    return 0
+
+
+async def _dry_run(run: OneOff, bound: Bound) -> None:
+    changes = {change.ref: change for change in await run.preview(bound)}
+    for ref in dict.fromkeys([*bound.wants, *filter(None, changes)]):
+        if verb := _VERBS.get(changes[ref].action) if ref in changes else "unchanged":
+            say(f"{verb} (dry run)", ref)
+    if faults := [f"{change.ref}: {change.message}" for change in changes.values() if change.action not in _VERBS]:
+        raise Error(summarize(faults, 10))

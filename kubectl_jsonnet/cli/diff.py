@@ -1,0 +1,155 @@
+"""`diff`: what `apply`, or `watch` on every live resource, would change."""
+
+import json
+import os
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import Any
+
+from kubectl_jsonnet.cli.inputs import jsonnet_options
+from kubectl_jsonnet.cli.oneoff import run_one_off
+from kubectl_jsonnet.cli.session import ask_target, scope_of, with_cluster
+from kubectl_jsonnet.cli.terminal import paint, printable, progress, text_diff
+from kubectl_jsonnet.controller.fleet import fleet_changes, live_parents
+from kubectl_jsonnet.controller.renderer import Limits
+from kubectl_jsonnet.formats.detect import entry_file
+from kubectl_jsonnet.formats.documents import read_one, to_json
+from kubectl_jsonnet.formats.sources import Sources
+from kubectl_jsonnet.formats.watches import DEFAULT_FILES, find_watches_file, load_watches
+from kubectl_jsonnet.kubectl.cluster import Cluster
+from kubectl_jsonnet.model.differences import Change, FieldChange, Group, group_changes
+from kubectl_jsonnet.model.objects import Obj, Ref
+from kubectl_jsonnet.rollout.binding import Bound
+from kubectl_jsonnet.rollout.oneoff import OneOff
+
+_PHRASES = {
+    "create": ("gets a new {}", "green"),
+    "change": ("changes its {}", "yellow"),
+    "recreate": ("has its {} replaced", "red"),
+    "adopt": ("adopts a {}", "yellow"),
+    "prune": ("loses a {}", "red"),
+    "keep": ("no longer renders a {}, which is kept", "yellow"),
+    "hold": ("has the pruning of a {} held", "yellow"),
+    "conflict": ("conflicts over a {}", "red"),
+    "immutable": ("changes an immutable field of a {}", "red"),
+    "fail": ("fails to apply a {}", "red"),
+}
+_PLURAL_VERBS = {"has": "have", "no": "no"}
+_LONGEST_VALUE = 200
+_MOST_FIELDS = 40
+
+
+def run(arguments: Namespace) -> int:
+    if _is_fleet(arguments):
+        total, changes = _fleet(arguments)
+        groups = group_changes(changes)
+    else:
+        total, changes = 1, run_one_off(arguments, _single)
+        groups = [Group(change, [resource]) for resource, change in changes]
+    changed = len({resource for resource, _ in changes})
+    if arguments.output == "json":
+        print(
+            to_json({"resources": total, "changed": changed, "groups": [_as_json(group) for group in groups]}), end=""
+        )
+    elif groups:
+        print("\n".join(_lines(groups, total, changed, _is_fleet(arguments))))
+    return 1 if groups else 0
+
+
+def _is_fleet(arguments: Namespace) -> bool:
+    """A watches file is a list. A folder with one counts as that file, unless inputs for its template are given."""
+    path = arguments.path
+    if path is None:
+        return True
+    if os.path.isdir(path):
+        has_inputs = arguments.spec or arguments.filename or arguments.name
+        has_watches = any(os.path.exists(os.path.join(path, name)) for name in DEFAULT_FILES)
+        return has_watches and not (has_inputs and entry_file(os.path.abspath(path), Sources()))
+    is_data = path.endswith((".json", ".yaml", ".yml")) and os.path.basename(path) != "manifest.yaml"
+    return os.path.basename(path) in DEFAULT_FILES or (is_data and isinstance(read_one(path), list))
+
+
+async def _single(run: OneOff, bound: Bound) -> list[tuple[Ref, Change]]:
+    await run.check_prerequisites(bound)
+    return [(run.ref, change) for change in await run.preview(bound)]
+
+
+def _fleet(arguments: Namespace) -> tuple[int, list[tuple[Ref, Change]]]:
+    watches = load_watches(find_watches_file(arguments.path), jsonnet_options(arguments))
+    target, limits = ask_target(arguments).target(), Limits(arguments.render_timeout, arguments.render_memory)
+
+    async def work(cluster: Cluster) -> tuple[int, list[tuple[Ref, Change]]]:
+        async with live_parents(cluster, watches, scope_of(arguments, target.namespace), limits) as parents:
+            return len({parent.ref for parent in parents}), await fleet_changes(parents, progress.show)
+
+    return with_cluster(arguments, target, work)
+
+
+def _as_json(group: Group) -> Obj:
+    change = group.example
+    return {
+        "action": change.action,
+        "count": len(group.resources),
+        "resources": [{"kind": ref.kind, "namespace": ref.namespace, "name": ref.name} for ref in group.resources],
+        "valuesVary": group.values_vary,
+        "example": {
+            "object": change.ref and change.ref._asdict(),
+            "fields": [field._asdict() for field in change.fields],
+            "message": change.message,
+        },
+    }
+
+
+def _lines(groups: list[Group], total: int, changed: int, fleet: bool) -> Iterator[str]:
+    for group in groups:
+        change = group.example
+        colour = _PHRASES[change.action][1]
+        if fleet:
+            yield paint(printable(_headline(group)), colour)
+            yield printable(f"  e.g. {group.resources[0]}" + (f": {change.ref}" if change.ref else ""))
+        else:
+            yield paint(printable(f"{change.action} {change.ref}"), colour)
+        yield from (f"    {printable(line)}" for line in change.message.splitlines())
+        for field in change.fields[:_MOST_FIELDS]:
+            yield from _field_lines(field)
+        if len(change.fields) > _MOST_FIELDS:
+            yield f"    and {len(change.fields) - _MOST_FIELDS} more fields; -o json shows all"
+        yield ""
+    count = f"{changed} of {total} resources" if fleet else f"{len(groups)} object{'s' * (len(groups) != 1)}"
+    yield paint(f"{count} would change or fail.", "bold")
+
+
+def _headline(group: Group) -> str:
+    change, count = group.example, len(group.resources)
+    phrase = _PHRASES[change.action][0].format(change.ref.kind) if change.ref else "fails to render"
+    if count > 1:
+        verb, _, rest = phrase.partition(" ")
+        phrase = f"{_PLURAL_VERBS.get(verb, verb[:-1])} {rest}".replace(" its ", " their ").replace("renders", "render")
+    headline = f"{count} resource{'s' * (count > 1)} {phrase}"
+    if group.values_vary:
+        return f"{headline} (the details vary)"
+    if (
+        change.action == "change"
+        and len(change.fields) == 1
+        and "\n" not in f"{change.fields[0].old}{change.fields[0].new}"
+    ):
+        path, old, new = change.fields[0]
+        return f"{headline}: {path.rpartition('.')[2]} {_shown(old, 60)} → {_shown(new, 60)}"
+    return headline
+
+
+def _shown(value: Any, longest: int = _LONGEST_VALUE) -> str:
+    text = "(none)" if value is None else json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= longest else text[:longest] + "…"
+
+
+def _field_lines(field: FieldChange) -> Iterator[str]:
+    path, old, new = field
+    if isinstance(old, str) and isinstance(new, str) and "\n" in old + new:
+        yield printable(f"    {path}:")
+        yield from (f"      {line}" for line in text_diff(old, new, context=1))
+        return
+    if old is not None:
+        yield paint(printable(f"    - {path}: {_shown(old)}"), "red")
+    if new is not None:
+        yield paint(printable(f"    + {path}: {_shown(new)}"), "green")

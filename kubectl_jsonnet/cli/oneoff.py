@@ -1,0 +1,49 @@
+"""What `apply`, `delete` and `diff PATH` have in common."""
+
+import os
+from argparse import Namespace
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from kubectl_jsonnet.cli.inputs import path_options, read_inputs
+from kubectl_jsonnet.cli.session import ask_target, with_cluster
+from kubectl_jsonnet.cli.terminal import printable, progress
+from kubectl_jsonnet.formats.detect import load_template
+from kubectl_jsonnet.formats.sources import Sources
+from kubectl_jsonnet.kubectl.cluster import Cluster
+from kubectl_jsonnet.model.objects import Ref
+from kubectl_jsonnet.rollout.binding import Bound
+from kubectl_jsonnet.rollout.oneoff import OneOff, Request, one_off
+
+Result = TypeVar("Result")
+
+
+def say(verb: str, ref: Ref) -> None:
+    """In kubectl's words."""
+    progress.clear()
+    where = f" (namespace {ref.namespace})" if ref.namespace else ""
+    print(printable(f"{ref.kind.lower()}{'.' if ref.group else ''}{ref.group}/{ref.name} {verb}{where}"), flush=True)
+
+
+def show_waits(waits: list[str], done: int, total: int) -> None:
+    progress.show(done, total, "; ".join(waits))
+
+
+def run_one_off(arguments: Namespace, work: Callable[[OneOff, Bound], Awaitable[Result]]) -> Result:
+    """Renders before it connects, so that a faulty template is found without a cluster and changes nothing."""
+    query, sources, options = ask_target(arguments), Sources(), path_options(arguments)
+    template = load_template(os.path.abspath(arguments.path), options, sources)
+    template.preload()
+    target = query.target()
+    inputs = read_inputs(arguments, target.namespace).with_related(options.related)
+    given = {
+        flag: value for flag, value in vars(arguments).items() if flag in ("timeout", "adopt", "allow_empty", "wait")
+    }
+    request = Request(template, sources.digest(), inputs, named=bool(arguments.name), **given)
+    plan = template.render(inputs).plan
+
+    async def connected(cluster: Cluster) -> Result:
+        async with one_off(cluster, request, say) as run:
+            return await work(run, await run.prepare(plan))
+
+    return with_cluster(arguments, target, connected)

@@ -1,0 +1,6 @@
+apiVersion: "${group}/v1"
+kind: "${Kind}"
+metadata:
+  name: example
+spec:
+  message: hello

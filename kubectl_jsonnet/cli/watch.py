@@ -1,0 +1,53 @@
+"""`watch`: run the controller."""
+
+import asyncio
+import logging
+from argparse import Namespace
+from functools import partial
+
+from kubectl_jsonnet.cli.inputs import jsonnet_options
+from kubectl_jsonnet.cli.session import ask_target, scope_of
+from kubectl_jsonnet.cli.terminal import progress, start_logging
+from kubectl_jsonnet.controller.leader import lease_name
+from kubectl_jsonnet.controller.parent import Conduct
+from kubectl_jsonnet.controller.renderer import Limits
+from kubectl_jsonnet.controller.service import Setup, serve
+from kubectl_jsonnet.formats.watches import find_watches_file, load_watches
+from kubectl_jsonnet.model.errors import Error, UsageError
+
+
+def run(arguments: Namespace) -> int:
+    if arguments.migrate and not arguments.once:
+        raise UsageError("--migrate trusts what resources say about themselves, so it runs only once; add --once")
+    start_logging(arguments.verbose, arguments.log_format)
+    try:
+        return _watch(arguments)
+    except Error as error:
+        if arguments.log_format == "text":
+            raise
+        logging.getLogger(__name__).error("%s", error)
+        return 1
+    finally:
+        progress.clear()
+
+
+def _watch(arguments: Namespace) -> int:
+    file = find_watches_file(arguments.file)
+    load = partial(load_watches, file, jsonnet_options(arguments))
+    watches = load()
+    target = ask_target(arguments).target()
+    scope = scope_of(arguments, target.namespace)._replace(shard=arguments.shard)
+    setup = Setup(
+        file,
+        load,
+        target,
+        scope,
+        Conduct(arguments.timeout, arguments.migrate),
+        Limits(arguments.render_timeout, arguments.render_memory),
+        once=arguments.once,
+        lease=lease_name(arguments.lease or scope.controller, scope.shard) if arguments.leader_elect else None,
+        listen=arguments.listen,
+    )
+    completed = asyncio.run(serve(setup, watches, progress.show))
+    # A stop is how the controller is meant to end, but it leaves `--once` unfinished.
+    return 0 if completed or not arguments.once else 1

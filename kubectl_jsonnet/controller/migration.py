@@ -1,0 +1,40 @@
+"""Takes over resources from the original controller.sh."""
+
+import logging
+
+from kubectl_jsonnet.controller.handlers import skip_to_present
+from kubectl_jsonnet.controller.parent import Parent
+from kubectl_jsonnet.formats.documents import parse_all
+from kubectl_jsonnet.formats.output import find_steps
+from kubectl_jsonnet.model.errors import Error
+from kubectl_jsonnet.model.objects import Ref, annotation, finalizers
+
+_ANNOTATION = "jsonnetManifest"
+ADVICE = (
+    "it was managed by the original controller.sh, and is left alone; "
+    "stop that controller, then run `kubectl jsonnet watch --once --migrate`"
+)
+
+
+def is_legacy(parent: Parent) -> bool:
+    has_finalizer = parent.watched.scope.controller in finalizers(parent.object)
+    return has_finalizer or annotation(parent.object, _ANNOTATION) is not None
+
+
+async def begin_migration(parent: Parent) -> None:
+    """Anyone who edits the parent can forge its list of children, so it only counts where the template agrees."""
+    try:
+        listed = find_steps(parse_all(annotation(parent.object, _ANNOTATION) or "", "the annotation"), handler=True)
+    except Error:
+        # The cause would quote the annotation, which may hold Secrets.
+        raise Error(f"its {_ANNOTATION} annotation is no YAML stream of objects; mend it or remove it") from None
+    refs = {Ref.of(step.object, parent.ref.namespace or parent.watched.scope.namespace) for step in listed}
+    # Whether a kind has a namespace is settled by the rendered side of the match.
+    parent.policy = parent.policy._replace(migrated=refs | {ref._replace(namespace="") for ref in refs})
+    await skip_to_present(parent)
+
+
+async def end_migration(parent: Parent) -> None:
+    others = [name for name in finalizers(parent.object) if name != parent.watched.scope.controller]
+    await parent.patch({"metadata": {"finalizers": others, "annotations": {_ANNOTATION: None}}})
+    parent.say(logging.INFO, "migrated from controller.sh")
