@@ -1,0 +1,8 @@
+apiVersion: example.com/v1
+kind: Database
+metadata:
+  name: orders
+spec:
+  appImage: example.com/orders:1.0
+  storage: 5Gi
+  backupClaim: backups

@@ -1,0 +1,8 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: greeting
+  labels:
+    example.com/greeting: "yes"
+data:
+  who: world

@@ -1,0 +1,3 @@
+local notify = import 'notify.libsonnet';
+
+function(name, spec) notify(name + '-created', [name, 'starts with', spec.image])

@@ -1,0 +1,1 @@
+error: 'Field does not exist: image'

@@ -1,0 +1,3 @@
+event: onchange
+spec: {image: "nginx:1.28"}
+previous: {image: "nginx:1.27"}
