@@ -15,7 +15,7 @@ from kubectl_jsonnet.controller.reconcile import Outcome, reconcile
 from kubectl_jsonnet.controller.renderer import Program, Renderer
 from kubectl_jsonnet.controller.watched import Scope, Watched
 from kubectl_jsonnet.kubectl.cluster import Cluster
-from kubectl_jsonnet.kubectl.errors import UnknownType, is_transient
+from kubectl_jsonnet.kubectl.errors import ApiError, UnknownType, is_transient
 from kubectl_jsonnet.kubectl.store import Key
 from kubectl_jsonnet.model.errors import Error
 from kubectl_jsonnet.model.status import Verdict
@@ -80,8 +80,10 @@ class Controller:
         watched = Watched(self.cluster, program, kind, self.scope)
         try:
             await watched.sync()
-        except BaseException:
+        except BaseException as error:
             await watched.close()
+            if isinstance(error, ApiError) and not is_transient(error):
+                raise Error(f"{program.watch.where}: {error}") from None
             raise
         return watched
 

@@ -30,10 +30,13 @@ def is_unreachable(mark: Mark) -> bool:
     return not mark.ref and not mark.keep
 
 
-async def finalize(parent: Parent) -> str | None:
-    """Never renders the manifest. Returns what the deletion still waits for, if anything."""
+async def finalize(parent: Parent, owed: bool = False) -> str | None:
+    """Never renders the manifest. Returns what the deletion still waits for, if anything.
+
+    There is something to do if our finalizer is on, or if it is `owed` on another's behalf.
+    """
     watched, state = parent.watched, parent.state
-    if watched.finalizer not in finalizers(parent.object):
+    if watched.finalizer not in finalizers(parent.object) and not owed:
         return None
     if state.ondelete_objects is None:
         state.ondelete_objects = await _fire(parent)

@@ -6,8 +6,11 @@ from kubectl_jsonnet.controller.handlers import skip_to_present
 from kubectl_jsonnet.controller.parent import Parent
 from kubectl_jsonnet.formats.documents import parse_all
 from kubectl_jsonnet.formats.output import find_steps
-from kubectl_jsonnet.model.errors import Error
+from kubectl_jsonnet.model.decision import claim_patch
+from kubectl_jsonnet.model.errors import Error, summarize
+from kubectl_jsonnet.model.marks import mark_of, relation
 from kubectl_jsonnet.model.objects import Ref, annotation, finalizers
+from kubectl_jsonnet.rollout.binding import Bound
 
 _ANNOTATION = "jsonnetManifest"
 ADVICE = (
@@ -34,7 +37,22 @@ async def begin_migration(parent: Parent) -> None:
     await skip_to_present(parent)
 
 
-async def end_migration(parent: Parent) -> None:
+async def claim_children(parent: Parent, bound: Bound) -> None:
+    """Marks the children of a terminating parent as ours, without applying them."""
+    children, api = parent.watched.children, parent.cluster.api
+    for ref, want in bound.wants.items():
+        kind = parent.cluster.discovery.known(ref.group, ref.kind)
+        live = await api.get(kind, ref.namespace, ref.name) if kind and ref in parent.policy.migrated else None
+        if kind and live and relation(live, mark_of(live), parent.owner) == "free":
+            await children.open(ref)
+            children.learn(await api.patch(kind, live, claim_patch(want, live, parent.owner, True)), parent.owner)
+            parent.policy.report("adopted", ref)
+
+
+async def end_migration(parent: Parent, bound: Bound | None) -> None:
     others = [name for name in finalizers(parent.object) if name != parent.watched.scope.controller]
     await parent.patch({"metadata": {"finalizers": others, "annotations": {_ANNOTATION: None}}})
-    parent.say(logging.INFO, "migrated from controller.sh")
+    rendered = {(ref.kind, ref.name) for ref in bound.wants} if bound else set()
+    left = sorted({f"{ref.kind} {ref.name}" for ref in parent.policy.migrated if (ref.kind, ref.name) not in rendered})
+    note = f"; listed but not rendered, and so left alone: {summarize(left, 10)}" if bound and left else ""
+    parent.say(logging.INFO, f"migrated from controller.sh{note}")

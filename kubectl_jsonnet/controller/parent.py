@@ -177,7 +177,8 @@ class Parent:
                 raise Superseded from None
             raise
         self.state.own_version = version_of(self.object)
-        if not is_terminating(self.object):
+        # Only the stream knows whether a parent matches the selectors, or has gone with its last finalizer.
+        if key_of(self.object) in self.watched.parents.entries and not is_terminating(self.object):
             self.watched.parents.learn(self.object)
 
     async def set_finalizer(self, wanted: bool) -> None:

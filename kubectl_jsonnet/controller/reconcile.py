@@ -68,7 +68,7 @@ async def reconcile(parent: Parent, shared_verdict: Callable[[Parent, Verdict], 
     if outcome.retry:
         wake_in.append(min(2.0 ** min(state.failures - 1, 10), _LONGEST_BACKOFF))
     elif outcome.extra is not None and _hears_its_echo(parent, wrote_children or parent.wrote_itself):
-        return outcome._replace(wake_in=state.echoes.delay, unfinished=not state.echoes.engaged)
+        return outcome._replace(wake_in=state.echoes.delay, unfinished=not (outcome.verdict and outcome.verdict.failed))
     return outcome._replace(wake_in=min((delay for delay in wake_in if delay is not None), default=None))
 
 
@@ -131,12 +131,15 @@ async def _pass(parent: Parent) -> Outcome:
 
 async def _terminate(parent: Parent, migrating: bool) -> Outcome:
     if migrating:
-        # controller.sh would have deleted the children; without its finalizer, nobody would.
-        raise Error(
-            "controller.sh has yet to finish deleting it; run that controller until it has, or remove its finalizer"
-        )
-    waits_for = await departure.finalize(parent)
-    return Outcome(Verdict("False", "Progressing", waits_for), _POLL_SECONDS, True) if waits_for else Outcome()
+        # controller.sh would have deleted the children, so they become ours for that alone.
+        await migration.begin_migration(parent)
+        await migration.claim_children(parent, await rendered(parent))
+    waits_for = await departure.finalize(parent, owed=migrating)
+    if waits_for:
+        return Outcome(Verdict("False", "Progressing", waits_for), _POLL_SECONDS, unfinished=True)
+    if migrating:
+        await migration.end_migration(parent, None)
+    return Outcome()
 
 
 def _echo_backoff(parent: Parent) -> float:
@@ -211,7 +214,7 @@ async def _prune(parent: Parent, rollout: Rollout, bound: Bound, progress: Progr
 
 async def _after_applying(parent: Parent, bound: Bound, migrating: bool) -> None:
     if migrating:
-        await migration.end_migration(parent)
+        await migration.end_migration(parent, bound)
     patch, before = bound.plan.patch, version_of(parent.object)
     if patch and merged(parent.object, patch) != parent.object and parent.state.futile_patch != (digest(patch), before):
         await parent.patch(patch)

@@ -1,6 +1,7 @@
 """The one way out for rendered objects: many owners' objects at a time through `kubectl apply -f -`."""
 
 import asyncio
+import re
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 
@@ -17,6 +18,12 @@ _MOST_PROCESSES = 8
 # Silence for this long means that one object is slow, say in a webhook, and that the others should not wait for it.
 _STALL_SECONDS = 1.5
 _DEADLINE = 45
+_UNSAFE_IN_YAML = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xef\xbf[\xbe\xbf]")
+
+
+def is_mangled_by_kubectl(text: bytes) -> bool:
+    """The server reads an apply as YAML, which refuses or folds some characters, and kubectl does not escape them."""
+    return (not text.isascii() or b"\x7f" in text) and _UNSAFE_IN_YAML.search(text) is not None
 
 
 class _Parcel:
@@ -43,7 +50,12 @@ class _Batch:
 
     def __init__(self, parcels: list[_Parcel]) -> None:
         self.parcels = parcels
-        self._items = [(parcel, i) for parcel in parcels for i, landed in enumerate(parcel.landed) if not landed]
+        self._items = [
+            (parcel, i)
+            for parcel in parcels
+            for i, text in enumerate(parcel.texts)
+            if not parcel.landed[i] and not is_mangled_by_kubectl(text)
+        ]
         self._position = 0
         self._unprinted = Counter(parcel.labels[i] for parcel, i in self._items)
         self._namesakes: dict[bytes, list[tuple[_Parcel, int]]] = {}

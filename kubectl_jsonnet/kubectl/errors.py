@@ -15,6 +15,8 @@ class ApiError(Error):
         self.causes = {cause.get("reason") for cause in dig(status, "details", "causes") or []}
         self.about_namespace = dig(status, "details", "kind") == "namespaces"
         message = status.get("message") or status.get("reason") or f"status {self.code}"
+        # The server prints a whole immutable structure, which buries the cause and may hold anything.
+        message = re.sub(r"(Invalid value): [\w.]*\{.{200,}?\}: (?=[a-z`])", r"\1: ", message)
         super().__init__(message + _remedy(self.code, message))
 
     @property

@@ -71,10 +71,12 @@ def mark_of(obj: Obj) -> Mark | None:
     mark = claimed_mark(obj)
     if mark is None or mark.on != Ref.of(obj).path:
         return None
-    written_by_us = any(
+    entries = obj["metadata"].get("managedFields")
+    # The server tracks no managers for an object that has none, so there our patch leaves no trace.
+    written_by_us = not entries or any(
         entry.get("manager") == names.FIELD_MANAGER
         and dig(entry, "fieldsV1", "f:metadata", "f:annotations", "f:" + names.MARK) is not None
-        for entry in obj["metadata"].get("managedFields") or []
+        for entry in entries
     )
     return mark if written_by_us else None
 

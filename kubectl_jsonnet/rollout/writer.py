@@ -8,6 +8,9 @@ from collections.abc import Awaitable, Callable, Collection
 from contextlib import ExitStack
 from typing import NamedTuple
 
+from msgspec import json
+
+from kubectl_jsonnet.kubectl.applier import is_mangled_by_kubectl
 from kubectl_jsonnet.kubectl.cluster import Cluster
 from kubectl_jsonnet.kubectl.errors import ApiError
 from kubectl_jsonnet.kubectl.types import ResourceType
@@ -121,7 +124,9 @@ class Writer:
             if not tasks:
                 break
         for task in tasks:
-            cause = Error("kubectl could not apply it, though the server has no objection; run with -v to see why")
+            cause = Error(
+                "kubectl failed, though the server has no objection; apply `render`'s output by hand to see why"
+            )
             results[task.want.ref] = WriteError(task.want.ref, cause)
         return results
 
@@ -177,6 +182,11 @@ class Writer:
             return fresh
         try:
             await self._cluster.api.try_apply(task.type, body)
+            if is_mangled_by_kubectl(json.encode(body)):
+                # The applier left it out; this is the only way for such text to arrive whole.
+                await self._cluster.api.try_apply(task.type, body, for_real=True)
+                self._policy.report("configured" if task.live else "created", task.want.ref)
+                return task._replace(live=await self.fetch(task))
         except ApiError as refusal:
             if refusal.code == 409:
                 return fresh

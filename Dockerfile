@@ -1,0 +1,22 @@
+ARG PYTHON_IMAGE=docker.io/library/python:3.13-slim
+ARG KUBECTL_IMAGE=registry.k8s.io/kubectl:v1.34.3
+
+FROM ${KUBECTL_IMAGE} AS kubectl
+
+FROM ${PYTHON_IMAGE} AS build
+WORKDIR /source
+COPY setup.cfg pyproject.toml README.md ./
+COPY bin bin
+COPY kubectl_jsonnet kubectl_jsonnet
+RUN python3 -m venv /opt/kubectl-jsonnet \
+ && /opt/kubectl-jsonnet/bin/pip install --no-cache-dir . \
+ && /opt/kubectl-jsonnet/bin/pip uninstall --yes pip
+
+FROM ${PYTHON_IMAGE}
+COPY --from=kubectl /bin/kubectl /usr/local/bin/kubectl
+COPY --from=build /opt/kubectl-jsonnet /opt/kubectl-jsonnet
+ENV PATH=/opt/kubectl-jsonnet/bin:/usr/local/bin:/usr/bin:/bin
+WORKDIR /operator
+USER 65532:65532
+ENTRYPOINT ["kubectl-jsonnet"]
+CMD ["watch"]

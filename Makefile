@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: test lint demo docs bench chaos
+
+test: lint
+	$(BIN)/pytest -n 2
+
+lint: .venv/test.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+demo: .venv/test.installed
+	$(BIN)/python examples/demo.py
+
+# Rewrites docs/commands.md and docs/demo.svg.
+docs: .venv/test.installed
+	$(BIN)/python -m tests.support.generated_docs
+
+# `make bench SUITE=wide` runs another suite; see docs/performance.md.
+SUITE ?= peers
+bench: .venv/test.installed .venv/bench.installed
+	$(BIN)/python -m tests.bench $(SUITE)
+
+chaos: .venv/test.installed
+	$(BIN)/python -m tests.bench chaos
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/%.installed: setup.cfg $(wildcard bin/*) | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	touch $@

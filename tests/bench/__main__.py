@@ -1,0 +1,12 @@
+"""Benchmarks. Each contestant gets a fresh sandbox, and figures are compared within one run."""
+
+import argparse
+import importlib
+
+parser = argparse.ArgumentParser(prog="python -m tests.bench", description=__doc__)
+parser.add_argument("suite", choices=("peers", "wide", "commands", "chaos", "soak"))
+parser.add_argument(
+    "only", nargs="*", help="the sizes for `peers`, the names of cases for `wide`, the seed for `chaos`"
+)
+arguments = parser.parse_args()
+importlib.import_module(f"tests.bench.{arguments.suite}").main(arguments.only)

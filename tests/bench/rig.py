@@ -1,0 +1,151 @@
+"""What the benchmarks share: a fresh cluster, the workload, and cheap ways to watch and to measure."""
+
+import http.client
+import json
+import os
+import ssl
+import tempfile
+import threading
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from kubectl_jsonnet.sandbox.control_plane import sandbox
+from tests.support.cluster import Client, audited_sandbox, crd
+from tests.support.operator import Lab, children_of
+
+WORKLOAD = """
+function(name, spec) [
+  t.cm(name, { v: spec.v }),
+  if spec.service then t.object('v1', 'Service', name) + { spec: { selector: { app: name }, ports: [{ port: 80 }] } },
+  t.deployment(name, 'nginx:' + spec.v),
+]
+"""
+SPEC = {"v": "1", "service": True}
+
+
+@contextmanager
+def fresh_lab(*more_kinds, audited=False):
+    definitions = [crd(kind) for kind in ("Thing", *more_kinds)]
+    with tempfile.TemporaryDirectory() as scratch, audited_sandbox(*definitions) if audited else sandbox() as made:
+        cluster = made if audited else Client(made)
+        if not audited:
+            cluster.define(*definitions)
+            made.notice_new_types()
+        lab = Lab(cluster, Path(scratch))
+        lab.env["PATH"] = lab.plane.environment["PATH"]
+        if not audited:
+            # Impersonation costs the server time that the peer would not pay.
+            lab.kubeconfig(lab.scratch / "kubeconfig")
+        try:
+            yield lab
+        finally:
+            for operator in lab.operators:
+                operator.kill()
+                assert "Traceback" not in operator.log and "internal error" not in operator.log, operator.log[-3000:]
+
+
+def populate(lab, count, spec=SPEC, kind="Thing"):
+    lab.each(lambda number: lab.thing(f"{kind.lower()}{number}", spec, kind), range(count))
+
+
+class Sightings:
+    """Follows a type on one watch, and notes when each object first satisfies `test`. Polling would load the server."""
+
+    def __init__(self, lab, kind, test, namespace=None):
+        self.times, self._test, self._changed = {}, test, threading.Condition()
+        path = lab.path(kind, None, namespace)
+        version = lab.request("GET", path + "?limit=1")["metadata"]["resourceVersion"]
+        context = ssl.create_default_context(cafile=lab.plane.certificate)
+        self._connection = http.client.HTTPSConnection("127.0.0.1", lab.plane.port, context=context)
+        headers = {"Authorization": f"Bearer {lab.plane.token}"}
+        self._connection.request("GET", f"{path}?watch=true&resourceVersion={version}", headers=headers)
+        threading.Thread(target=self._follow, args=(self._connection.getresponse(),), daemon=True).start()
+
+    def _follow(self, response):
+        with suppress(OSError, ValueError, AttributeError, http.client.HTTPException):
+            for line in response:
+                obj = json.loads(line)["object"]
+                if key := self._test(obj):
+                    with self._changed:
+                        self.times.setdefault(
+                            (obj["metadata"].get("namespace"), obj["metadata"]["name"], key), time.perf_counter()
+                        )
+                        self._changed.notify_all()
+
+    def wait(self, count, timeout=900):
+        """The time at which the last of `count` was seen."""
+        with self._changed:
+            assert self._changed.wait_for(lambda: len(self.times) >= count, timeout), (
+                f"saw {len(self.times)} of {count}"
+            )
+            return max(self.times.values())
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *failure):
+        with suppress(OSError):
+            self._connection.sock.shutdown(2)
+
+
+def observed(generation):
+    return lambda obj: obj.get("status", {}).get("observedGeneration") == generation
+
+
+def family(pid):
+    return [pid, *children_of(pid)]
+
+
+def cpu_seconds(pid):
+    """Of a process and its subprocesses, those that have ended included."""
+    ticks = 0
+    for member in family(pid):
+        with suppress(OSError):
+            ticks += sum(map(int, Path(f"/proc/{member}/stat").read_text().rpartition(")")[2].split()[11:15]))
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
+def pss_mebibytes(pid):
+    total = 0
+    for member in family(pid):
+        with suppress(OSError, IndexError):
+            total += int(Path(f"/proc/{member}/smaps_rollup").read_text().split("\nPss:")[1].split()[0])
+    return total / 1024
+
+
+@contextmanager
+def peak_memory(pid):
+    """Yields a list of samples, one a second."""
+    samples, done = [], threading.Event()
+
+    def sample():
+        while not done.wait(1):
+            samples.append(pss_mebibytes(pid))
+
+    threading.Thread(target=sample, daemon=True).start()
+    try:
+        yield samples
+    finally:
+        done.set()
+        samples.append(pss_mebibytes(pid))
+
+
+def settle(pid):
+    """Returns once the process has used next to no CPU for half a second."""
+    before = -1
+    while (now := cpu_seconds(pid)) - before > 0.015:
+        before = now
+        time.sleep(0.5)
+
+
+def server_writes(lab):
+    """How many writes to the workload's types the API server has handled, by its own metrics."""
+    text = lab.kubectl("get", "--raw", "/metrics")
+    return sum(
+        int(float(line.rpartition(" ")[2]))
+        for line in text.splitlines()
+        if line.startswith("apiserver_request_total{")
+        and any(f'verb="{verb}"' in line for verb in ("APPLY", "PATCH", "POST", "PUT", "DELETE"))
+        and any(f'resource="{name}"' in line for name in ("things", "configmaps", "services", "deployments"))
+    )

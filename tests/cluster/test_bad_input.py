@@ -1,0 +1,113 @@
+"""A cluster or a folder that is not as expected gives one message with cause and remedy, and changes nothing."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.cluster import crd
+from tests.support.command import write
+from tests.support.operator import free_port
+
+
+def only_error(result):
+    (line,) = result.stderr.splitlines()
+    return line
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        ({"resource": "thingz"}, "did you mean 'things'?"),
+        ({"directory": "missing"}, "missing is not a directory"),
+        ({"selector": "a in b"}, "unable to parse requirement"),
+        ({"fieldSelector": "spec.v=a"}, "field label not supported"),
+    ],
+)
+def test_a_fault_in_one_watch_changes_nothing_for_any(lab, keys, expected):
+    lab.template("t.cm('x')")
+    good = {"resource": "things", "directory": "app"}
+    write(lab.folder, {"watches.json": [good, good | {"name": "second"} | keys]})
+    lab.thing("x")
+    message = only_error(lab.once(code=1))
+    assert expected in message and "watches.json[1]" in message and lab.writes() == []
+
+
+@pytest.mark.parametrize("flags", [[], ["--once"]])
+def test_watching_one_type_twice_needs_a_name(lab, flags):
+    lab.template("t.cm('x')")
+    write(lab.folder, {"watches.json": [{"resource": each, "directory": "app"} for each in ("things", "Thing")]})
+    assert "give one of them a `name`" in lab.run("watch", *flags, code=1).stderr
+
+
+def test_missing_kubectl_and_a_missing_context_say_what_to_do(lab):
+    lab.operator()
+    no_kubectl = {"PATH": str(Path(sys.executable).parent)}
+    assert "kubectl is not on PATH" in only_error(lab.once(code=1, env=no_kubectl))
+    assert "nowhere" in only_error(lab.once("--context=nowhere", code=1))
+    assert "sandbox" in only_error(lab.once(code=1, env={"KUBECONFIG": str(lab.scratch / "none")}))
+
+
+@pytest.mark.parametrize("command", [["watch", "--once"], ["status"], ["unwatch"], ["apply", "app"]])
+def test_an_unreachable_cluster_fails_a_command_that_ends(lab, command):
+    lab.operator("t.cm('x')")
+    config = lab.kubeconfig(lab.scratch / "away", port=free_port())
+    assert "cannot reach the cluster" in only_error(lab.run(*command, "--kubeconfig", config, code=1))
+
+
+@pytest.mark.parametrize("flags", [[], ["--once"]])
+def test_a_forbidding_cluster_is_reported_with_the_rule_to_add(lab, flags):
+    lab.operator()
+    nobody = lab.kubeconfig(lab.scratch / "nobody", {"token": lab.plane.token, "as": "nobody"})
+    assert '"verbs": ["get", "list", "watch"]' in lab.run("watch", *flags, "--kubeconfig", nobody, code=1).stderr
+    stranger = lab.kubeconfig(lab.scratch / "stranger", {"token": "wrong"})
+    assert "log in again" in lab.run("watch", *flags, "--kubeconfig", stranger, code=1).stderr
+
+
+def test_a_syntax_error_fails_once_even_without_resources(lab):
+    lab.operator("[t.cm('x') oops]")
+    assert "manifest.jsonnet:2:" in lab.once(code=1).stderr
+
+
+def test_an_unknown_child_kind_is_reported_and_applied_once_its_crd_arrives(lab):
+    group = f"{lab.namespace}.dev"
+    lab.operator(f"[t.cm('x'), t.object('{group}/v1', 'Late', 'x')]")
+    lab.thing("x")
+    lab.watch()
+    assert "install its CRD" in lab.reaches("x", "ApplyFailed") and lab.get("configmap", "x")
+    lab.define(crd("Late", status=False, group=group))
+    lab.reaches("x")
+
+
+def test_a_running_watch_waits_for_its_crd_and_survives_its_removal(lab):
+    group = f"{lab.namespace}.dev"
+    lab.operator(resource=f"laters.{group}")
+    operator = lab.spawn("watch").says("waiting, since the cluster has no resource type")
+    for name in ("first", "second"):
+        lab.define(crd("Later", group=group))
+        lab.create({"apiVersion": f"{group}/v1", "kind": "Later", "metadata": {"name": name}, "spec": {"v": "a"}})
+        lab.holds(name, {"v": "a"})
+        lab.delete("crd", f"laters.{group}")
+        lab.gone("crd", f"laters.{group}")
+    operator.stop()
+
+
+def test_the_context_is_pinned_and_kuberc_defaults_are_ignored(lab):
+    lab.operator()
+    path = Path(lab.env["KUBECONFIG"])
+    config = json.loads(path.read_text())
+    config["clusters"].append({"name": "away", "cluster": {"server": f"https://127.0.0.1:{free_port()}"}})
+    config["contexts"].append({"name": "away", "context": {"cluster": "away", "user": "admin"}})
+    path.write_text(json.dumps(config))
+    defaults = [{"command": "apply", "options": [{"name": "dry-run", "default": "server"}]}]
+    write(
+        lab.scratch,
+        {"kuberc": {"apiVersion": "kubectl.config.k8s.io/v1beta1", "kind": "Preference", "defaults": defaults}},
+    )
+    lab.watch(env={"KUBERC": str(lab.scratch / "kuberc")})
+    shutil.move(write(lab.scratch, {"new": config | {"current-context": "away"}}) / "new", path)
+    for name in "abc":
+        lab.thing(name)
+        lab.holds(name, {"v": "a"})

@@ -1,0 +1,54 @@
+"""The image's entry point under a Pod's conditions, in private mount and PID namespaces."""
+
+import os
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+from tests.support.command import EXAMPLES, until, write
+from tests.support.operator import children_of
+
+POD = """
+    set -e
+    mount -t tmpfs tmpfs /var/run/
+    mkdir -p /var/run/secrets/kubernetes.io/serviceaccount
+    mount --bind "$1" /var/run/secrets/kubernetes.io/serviceaccount
+    mount -t tmpfs tmpfs /dev/shm
+    for folder in / /tmp "$PWD"; do
+      mount -o remount,bind,ro "$(findmnt --noheadings --first-only --output TARGET --target "$folder")"
+    done
+    if touch /tmp/writable 2>/dev/null; then exit 9; fi
+    exec env -i PATH="$2" KUBERNETES_SERVICE_HOST=127.0.0.1 KUBERNETES_SERVICE_PORT="$3" kubectl-jsonnet watch
+"""
+
+
+def test_the_sidecar_runs_as_pid_1_on_a_read_only_root_with_a_rotating_token(lab, binaries):
+    shutil.copytree(EXAMPLES / "sidecar", lab.folder, dirs_exist_ok=True)
+    lab.kubectl("apply", "-f", lab.folder / "pod.yaml", "-f", lab.folder / "sample.yaml")
+    account = write(lab.scratch / "account", {"namespace": lab.namespace, "ca.crt": lab.plane.certificate.read_text()})
+
+    def issue_token(secret):
+        """Bound to a Secret, so that deleting that revokes it."""
+        lab.kubectl("create", "secret", "generic", secret)
+        token = lab.kubectl("create", "token", "greeter", "--bound-object-kind=Secret", f"--bound-object-name={secret}")
+        write(account, {"token": token.strip()})
+
+    issue_token("first")
+    revoked = lab.kubeconfig(lab.scratch / "revoked", {"token": (account / "token").read_text()})
+    path = os.pathsep.join(str(Path(program).parent) for program in (sys.executable, binaries["kubectl"]))
+    unshare = ["unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    unshare += [] if os.geteuid() == 0 else ["--map-root-user"]
+    pod = lab.spawn("-c", POD, "sh", account, path, lab.plane.port, program=[*unshare, "sh"]).says("watching ")
+    lab.holds("greeting-page", {"index.html": "<p>Hello, world.</p>"})
+
+    issue_token("second")
+    lab.delete("secret", "first")
+    until(lambda: lab.spawn("status", "--kubeconfig", revoked).process.wait() == 1)
+    lab.patch("configmap", "greeting", {"data": {"who": "again"}})
+    lab.holds("greeting-page", {"index.html": "<p>Hello, again.</p>"})
+
+    (init,) = children_of(pod.process.pid)
+    assert Path(f"/proc/{init}/status").read_text().partition("NSpid:")[2].split("\n")[0].split()[-1] == "1"
+    os.kill(init, signal.SIGTERM)
+    assert pod.process.wait(10) == 0 and "forbidden" not in pod.log
