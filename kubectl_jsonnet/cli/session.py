@@ -1,11 +1,12 @@
 """What the commands that reach a cluster have in common."""
 
 import asyncio
+import gc
 import os
 import signal
 from argparse import Namespace
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
 
 from kubectl_jsonnet.cli.terminal import progress, start_logging
 from kubectl_jsonnet.controller.watched import Scope
@@ -36,6 +37,13 @@ def split_resource(text: str) -> tuple[str, str]:
     return kind, name
 
 
+def run_loop(main: Coroutine[Any, Any, Result]) -> Result:
+    # Decoding JSON allocates fast and makes no cycles, so the collector's defaults would have it run all the time.
+    gc.freeze()
+    gc.set_threshold(50_000)
+    return asyncio.run(main)
+
+
 def with_cluster(arguments: Namespace, target: Target, work: Callable[[Cluster], Awaitable[Result]]) -> Result:
     async def connected() -> Result:
         # SIGTERM cleans up as Ctrl-C does.
@@ -45,6 +53,6 @@ def with_cluster(arguments: Namespace, target: Target, work: Callable[[Cluster],
 
     start_logging(arguments.verbose)
     try:
-        return asyncio.run(connected())
+        return run_loop(connected())
     finally:
         progress.clear()

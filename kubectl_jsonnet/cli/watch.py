@@ -1,12 +1,11 @@
 """`watch`: run the controller."""
 
-import asyncio
 import logging
 from argparse import Namespace
 from functools import partial
 
 from kubectl_jsonnet.cli.inputs import jsonnet_options
-from kubectl_jsonnet.cli.session import ask_target, scope_of
+from kubectl_jsonnet.cli.session import ask_target, run_loop, scope_of
 from kubectl_jsonnet.cli.terminal import progress, start_logging
 from kubectl_jsonnet.controller.leader import lease_name
 from kubectl_jsonnet.controller.parent import Conduct
@@ -48,6 +47,6 @@ def _watch(arguments: Namespace) -> int:
         lease=lease_name(arguments.lease or scope.controller, scope.shard) if arguments.leader_elect else None,
         listen=arguments.listen,
     )
-    completed = asyncio.run(serve(setup, watches, progress.show))
+    completed = run_loop(serve(setup, watches, progress.show))
     # A stop is how the controller is meant to end, but it leaves `--once` unfinished.
     return 0 if completed or not arguments.once else 1

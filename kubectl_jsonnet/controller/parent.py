@@ -171,7 +171,8 @@ class Parent:
     async def patch(self, patch: Obj, subresource: str = "", manager: str = "") -> None:
         """Never an apply: applying a fragment to a parent can erase its spec."""
         try:
-            self.object = await self.cluster.api.patch(self.watched.type, self.object, patch, subresource, manager)
+            with self.watched.muting(self.ref[2:], lambda: version_of(self.object)):
+                self.object = await self.cluster.api.patch(self.watched.type, self.object, patch, subresource, manager)
         except ApiError as error:
             if error.code in (404, 409):
                 raise Superseded from None

@@ -20,7 +20,7 @@ class Priority(IntEnum):
 
 
 # Enough passes at once to fill the apply batches. The difference is room that the backlog never takes.
-MOST_ACTIVE = {Priority.EVENT: 400, Priority.STALE: 300, Priority.BACKLOG: 250}
+MOST_ACTIVE = {Priority.EVENT: 600, Priority.STALE: 500, Priority.BACKLOG: 450}
 
 
 class Queue:

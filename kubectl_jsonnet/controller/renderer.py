@@ -2,24 +2,20 @@
 
 import asyncio
 import itertools
-import os
-import pickle
-import sys
 import time
 from collections import deque
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from kubectl_jsonnet.controller.render_worker import LENGTH_BYTES, framed
+from kubectl_jsonnet.controller.worker_handle import Worker
 from kubectl_jsonnet.formats.template import Inputs, Rendered
 from kubectl_jsonnet.formats.watches import Watch
-from kubectl_jsonnet.lifetime import dying_with_us
 from kubectl_jsonnet.model.errors import Error, RenderError
 
-_MOST_SLOW = 2
-# After this long a render counts as slow: another worker takes over the queue.
+# After this long a render counts as slow, and another worker takes over the queue.
 _SLOW_SECONDS = 0.5
+_MOST_SLOW = 2
+_LARGEST_BATCH = 64
 _IDLE_SECONDS = 30
 _versions = itertools.count()
 
@@ -27,6 +23,25 @@ _versions = itertools.count()
 class Limits(NamedTuple):
     seconds: float = 10
     mebibytes: int = 1024
+
+
+@dataclass
+class _Pace:
+    """Sizes a template's batches. They grow while that is nearly free, as it is when parsing a library dominates."""
+
+    size: int = 1
+    fastest: float | None = None
+
+    @property
+    def patience(self) -> float:
+        return max(_SLOW_SECONDS, 4 * (self.fastest or 0))
+
+    def took(self, seconds: float, size: int) -> None:
+        self.fastest = min(seconds, self.fastest or seconds)
+        if seconds > self.patience / 2:
+            self.size = max(1, size // 2)
+        elif seconds < self.patience / 3 and size == self.size:
+            self.size = min(2 * size, _LARGEST_BATCH)
 
 
 class Program(NamedTuple):
@@ -37,6 +52,7 @@ class Program(NamedTuple):
     digest: str
     wants: dict[str, frozenset[str]]
     faults: list[Error]
+    paces: dict[str, _Pace]
 
 
 @dataclass(eq=False)
@@ -44,48 +60,13 @@ class _Job:
     program: Program
     name: str
     inputs: Inputs | None
+    alone: bool = False
     slow: bool = False
     result: asyncio.Future[Any] = field(default_factory=lambda: asyncio.get_running_loop().create_future())
 
-
-class _Worker:
-    def __init__(self, process: asyncio.subprocess.Process) -> None:
-        self._process = process
-        self.versions: set[int] = set()
-
-    @classmethod
-    async def start(cls, limits: Limits) -> "_Worker":
-        module = "kubectl_jsonnet.controller.render_worker"
-        process = await asyncio.create_subprocess_exec(
-            # -P keeps the working directory, which is the user's, off the import path.
-            *(sys.executable, "-P", "-m", module, str(limits.mebibytes << 20)),
-            stdin=asyncio.subprocess.PIPE,
-            stdout=asyncio.subprocess.PIPE,
-            # std.trace writes here, and may quote a Secret.
-            stderr=asyncio.subprocess.DEVNULL,
-            env={"GOMAXPROCS": "1", "GOGC": "400", "GOMEMLIMIT": f"{limits.mebibytes // 2}MiB", **os.environ},
-            start_new_session=True,
-            preexec_fn=dying_with_us(),
-        )
-        return cls(process)
-
     @property
-    def is_alive(self) -> bool:
-        return self._process.returncode is None
-
-    async def ask(self, job: _Job) -> Any:
-        assert self._process.stdin and self._process.stdout
-        version = job.program.version
-        templates = None if version in self.versions else job.program.watch.templates
-        self.versions.add(version)
-        self._process.stdin.write(framed((version, templates, job.name, job.inputs)))
-        length = int.from_bytes(await self._process.stdout.readexactly(LENGTH_BYTES))
-        return pickle.loads(await self._process.stdout.readexactly(length))
-
-    async def stop(self) -> None:
-        with suppress(ProcessLookupError):
-            self._process.kill()
-        await self._process.communicate()
+    def pace(self) -> _Pace:
+        return self.program.paces[self.name]
 
 
 class Renderer:
@@ -97,7 +78,7 @@ class Renderer:
         self._slow: deque[_Job] = deque()
         self._running_slow = 0
         self._work = asyncio.Event()
-        self._oldest_version = 0
+        self._generation = 0
         self._servers: set[asyncio.Task[None]] = set()
         self._add_server()
 
@@ -107,10 +88,11 @@ class Renderer:
         await asyncio.gather(*self._servers, return_exceptions=True)
 
     async def compile(self, watch: Watch) -> Program:
-        program = Program(watch, next(_versions), watch.sources.digest(), {}, [])
+        paces = {name: _Pace() for name in watch.templates}
+        program = Program(watch, next(_versions), watch.sources.digest(), {}, [], paces)
         for name in watch.templates:
             try:
-                program.wants[name] = await self._submit(_Job(program, name, None), urgent=True)
+                program.wants[name] = await self._submit(_Job(program, name, None, alone=True), urgent=True)
             except RenderError as error:
                 program.wants[name] = frozenset()
                 program.faults.append(error)
@@ -118,7 +100,7 @@ class Renderer:
 
     def retire_workers(self) -> None:
         """Workers keep every version they were sent, so a reload replaces them."""
-        self._oldest_version = next(_versions)
+        self._generation += 1
 
     async def render(self, program: Program, name: str, inputs: Inputs, urgent: bool = False) -> Rendered:
         self.renders += 1
@@ -143,34 +125,36 @@ class Renderer:
         self._servers.add(server)
         server.add_done_callback(self._servers.discard)
 
-    def _next(self) -> _Job | None:
-        slow = self._slow if self._running_slow < _MOST_SLOW else deque()
-        for jobs in (self._urgent, self._ordinary, slow):
-            while jobs:
-                if not (job := jobs.popleft()).result.done():
-                    return job
-        return None
+    def _next_batch(self) -> list[_Job]:
+        for jobs in (self._urgent, self._ordinary, *([self._slow] if self._running_slow < _MOST_SLOW else [])):
+            if jobs:
+                first = jobs.popleft()
+                alike = (job for job in jobs if job.pace is first.pace and not job.alone)
+                batch = [first, *itertools.islice(alike, 0 if first.alone else first.pace.size - 1)]
+                for job in batch[1:]:
+                    jobs.remove(job)
+                return [job for job in batch if not job.result.done()] or self._next_batch()
+        return []
 
     async def _serve(self) -> None:
-        worker, born = await _Worker.start(self._limits), self._oldest_version
+        worker, generation = await Worker.start(self._limits.mebibytes), self._generation
         try:
             while True:
-                if (job := self._next()) is None:
-                    self._work.clear()
-                    if not await self._more_work():
-                        self._servers.discard(asyncio.current_task())
-                        return
-                    continue
-                if not worker.is_alive or born != self._oldest_version:
-                    await worker.stop()
-                    worker, born = await _Worker.start(self._limits), self._oldest_version
-                if not await self._attempt(worker, job):
-                    await worker.stop()
+                if batch := self._next_batch():
+                    if not worker.is_alive or generation != self._generation:
+                        await worker.stop()
+                        worker, generation = await Worker.start(self._limits.mebibytes), self._generation
+                    if not await self._attempt(worker, batch):
+                        await worker.stop()
+                elif not await self._more_work():
+                    self._servers.discard(asyncio.current_task())
+                    return
         finally:
             await worker.stop()
 
     async def _more_work(self) -> bool:
-        """False once this server has been idle for a while and is not the last."""
+        """False once this server has been idle for a while and is not the last free one."""
+        self._work.clear()
         try:
             async with asyncio.timeout(_IDLE_SECONDS if len(self._servers) > 1 else None):
                 await self._work.wait()
@@ -178,37 +162,30 @@ class Renderer:
             return len(self._servers) - self._running_slow <= 1
         return True
 
-    async def _attempt(self, worker: _Worker, job: _Job) -> bool:
+    async def _attempt(self, worker: Worker, batch: list[_Job]) -> bool:
         """False if the worker is no longer usable."""
-        # A new worker's first answer includes its own start.
-        allowance = 0 if worker.versions else 1
-        started, answer = time.monotonic(), asyncio.ensure_future(worker.ask(job))
+        job, limit = batch[0], self._limits.seconds
+        program = job.program
+        # The first answer includes the worker's own start and the loading of the templates.
+        allowance = 0 if worker.knows(program.version) else 1
+        question = worker.ask(program.version, program.watch.templates, job.name, [each.inputs for each in batch])
+        started, answer = time.monotonic(), asyncio.ensure_future(question)
         try:
-            await asyncio.wait(
-                [answer], timeout=0 if job.slow else min(_SLOW_SECONDS, self._limits.seconds) + allowance
-            )
-            if not answer.done():
+            await asyncio.wait([answer], timeout=0 if job.slow else min(job.pace.patience, limit) + allowance)
+            if not answer.done() and len(batch) == 1:
                 if self._running_slow >= _MOST_SLOW:
                     # It starts over when one of the other slow ones has ended.
-                    job.slow = True
+                    job.slow = job.alone = True
                     self._slow.append(job)
                     return False
-                await self._await_slow(answer, started + allowance + self._limits.seconds)
-            if not answer.done():
-                result = RenderError(
-                    f"the render took more than the limit of {self._limits.seconds:g} s and was killed; "
-                    "look for runaway recursion or a huge range, or raise --render-timeout"
-                )
-            elif answer.exception():
-                result = RenderError(
-                    f"the render was killed, most likely at the memory limit of {self._limits.mebibytes} MiB; "
-                    "look for a huge array or string, or raise --render-memory"
-                )
-            else:
-                result = answer.result()
-            if not job.result.done():
-                job.result.set_result(result)
-            return answer.done() and not answer.exception()
+                await self._await_slow(answer, started + allowance + limit)
+            if answer.done() and not answer.exception():
+                if job.inputs and not job.alone:
+                    job.pace.took(time.monotonic() - started, len(batch))
+                _deliver(batch, answer.result())
+                return True
+            self._give_up(batch, crashed=answer.done())
+            return False
         finally:
             if answer.cancel():
                 await asyncio.wait([answer])
@@ -221,3 +198,23 @@ class Renderer:
         finally:
             self._running_slow -= 1
             self._work.set()
+
+    def _give_up(self, batch: list[_Job], crashed: bool) -> None:
+        if len(batch) > 1:
+            # One of them is to blame, and only trying each alone tells which.
+            for job in batch:
+                job.alone = True
+            self._ordinary.extendleft(reversed(batch))
+            batch[0].pace.size = max(1, len(batch) // 4)
+        elif crashed:
+            cause = f"was killed, most likely at the memory limit of {self._limits.mebibytes} MiB"
+            _deliver(batch, [RenderError(f"the render {cause}; look for a huge value, or raise --render-memory")])
+        else:
+            cause = f"took more than the limit of {self._limits.seconds:g} s and was killed"
+            _deliver(batch, [RenderError(f"the render {cause}; look for endless recursion, or raise --render-timeout")])
+
+
+def _deliver(batch: list[_Job], results: list[Any]) -> None:
+    for job, result in zip(batch, results, strict=True):
+        if not job.result.done():
+            job.result.set_result(result)

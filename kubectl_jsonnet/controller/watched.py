@@ -1,7 +1,8 @@
 """One running watch: its caches, and which parent each of their events concerns."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -79,6 +80,7 @@ class Watched:
         self.departed: dict[Key, Obj] = {}
         self.orphaned_records: dict[Key, Obj] = {}
         self.warned_of_schema = False
+        self._muted: set[Key] = set()
         self._related_changed = False
 
         resolve = partial(cluster.discovery.resolve, settings.resource)
@@ -158,6 +160,18 @@ class Watched:
             match=self.match,
         )
 
+    @contextmanager
+    def muting(self, key: Key, our_version: Callable[[], int]) -> Iterator[None]:
+        """The event of our own write may come before its answer, and would cost a pass that finds nothing to do."""
+        self._muted.add(key)
+        try:
+            yield
+        finally:
+            self._muted.discard(key)
+            entry = self.parents.entries.get(key)
+            if entry and entry.version > our_version():
+                self.enqueue(key, Priority.EVENT)
+
     async def _find_strays(self) -> None:
         """Finds the parents that stopped matching while we were down."""
         items, _ = await self.cluster.api.list(self.type, self.namespace, metadata_only=True)
@@ -188,6 +202,8 @@ class Watched:
         elif is_terminating(parent) and "orphan" in finalizers(parent):
             # The garbage collector removes this finalizer within moments.
             self.state_of(parent).orphaning = True
+        elif key in self._muted:
+            return
         self.enqueue(key, self._priority_of_listed(parent) if change == "listed" else Priority.EVENT)
 
     def _on_child(self, parent: str, child: Obj, change: Change) -> None:

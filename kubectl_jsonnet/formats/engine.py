@@ -97,9 +97,10 @@ class Engine:
         ext_vars: Mapping[str, str] | None = None,
         natives: Natives | None = None,
         virtual: Callable[[str], str | None] = lambda _: None,
+        as_file: str = WRAPPER,
     ) -> Any:
         """Evaluates our own `code`. `virtual` gives the code of imports that are no files."""
-        output = self._run(WRAPPER, code, ext_vars or {}, natives or {}, virtual)
+        output = self._run(as_file, code, ext_vars or {}, natives or {}, virtual)
         if len(output) > 4 * LARGEST_FILE:
             raise RenderError(f"the output is larger than the limit of {LARGEST_FILE >> 18} MiB; render less")
         try:

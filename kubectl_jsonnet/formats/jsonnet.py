@@ -18,17 +18,29 @@ CONFIG_IMPORT = "generic-operator/config"
 _RELATED_IMPORT = r"locutus-runtime/(.+)/list"
 _PARAMETERS = ("name", "namespace", "spec", "values", "object", "observed", "related")
 _HANDLER_PARAMETERS = ("event", "previous")
+# Each parameter, from a function `%(get)s` that gives the variables of `_variables`.
 _ARGUMENTS = {
-    "name": "std.extVar('name')",
-    "namespace": "std.extVar('namespace')",
-    "spec": "std.parseJson(std.extVar('spec'))",
-    "values": "std.parseJson(std.extVar('spec'))",
-    "object": "std.parseJson(std.extVar('__object'))",
-    "observed": "std.parseJson(std.extVar('__observed'))",
+    "name": "%(get)s('name')",
+    "namespace": "%(get)s('namespace')",
+    "spec": "std.parseJson(%(get)s('spec'))",
+    "values": "std.parseJson(%(get)s('spec'))",
+    "object": "std.parseJson(%(get)s('__object'))",
+    "observed": "std.parseJson(%(get)s('__observed'))",
     "related": "import '__related'",
-    "event": "std.extVar('__event')",
-    "previous": "std.parseJson(std.extVar('__previous'))",
+    "event": "%(get)s('__event')",
+    "previous": "std.parseJson(%(get)s('__previous'))",
 }
+# The entry file's text is evaluated once per resource, and sees that resource through its own `std.extVar`.
+_TOGETHER = """
+local __std = std;
+[
+  local __get(name) = if name in __variables then __variables[name] else __std.extVar(name);
+  (local std = %(std)s; (
+%(source)s
+  ))%(call)s
+  for __variables in std.parseJson(std.extVar('__together'))
+]
+"""
 _IS_FUNCTION = "kubectl-jsonnet: a function"
 
 
@@ -42,6 +54,7 @@ class JsonnetTemplate:
         self._offered = _PARAMETERS + (_HANDLER_PARAMETERS if handler else ())
         self._root = f"(import {json.dumps(path)})"
         self._probed = False
+        self._together: bool | None = None
         self._parameters: tuple[str, ...] | None = None
 
     def preload(self) -> None:
@@ -93,6 +106,30 @@ class JsonnetTemplate:
             raise RenderError(f"{shown(self.path)}: {error}") from None
         return Rendered(plan, frozenset(read))
 
+    @property
+    def renders_together(self) -> bool:
+        """Not if anything but the entry file takes a resource's data, since imports are evaluated only once."""
+        if self._together is None:
+            files, unresolved = self._engine.follow_imports(self.path)
+            libraries = (self._engine.sources.read(path) for path in files[1:])
+            imports_data = any(name == CONFIG_IMPORT or re.fullmatch(_RELATED_IMPORT, name) for name in unresolved)
+            asks = any(re.search(rb"""extVar\(\s*['"](name|namespace|spec)['"]""", text) for text in libraries)
+            self._together = not imports_data and not asks and "related" not in (self._named_inputs() or ())
+        return self._together
+
+    def render_together(self, many: list[Inputs]) -> list[Rendered]:
+        """One evaluation for many resources, which parses the libraries once. If any fails, render each to see why."""
+        source, parameters = self._engine.sources.text(self.path), self._named_inputs()
+        code = _TOGETHER % {
+            "std": "__std { extVar(x):: __get(x) }" if "extVar" in source else "__std",
+            "source": source,
+            "call": "" if parameters is None else _arguments(parameters, "__get"),
+        }
+        variables = json.dumps([self._variables(inputs, parameters or ()) for inputs in many])
+        # Here a library that does ask for `name` fails, instead of getting another resource's.
+        outputs = self._engine.evaluate(code, {"__together": variables}, as_file=self.path)
+        return [Rendered(self._plan(output, inputs.namespace)) for output, inputs in zip(outputs, many, strict=True)]
+
     def _output(self, inputs: Inputs, read: set[str]) -> Any:
         if not self._probed and b"function" not in self._engine.sources.read(self.path):
             # Probing a large plain template would evaluate much of it twice.
@@ -106,10 +143,9 @@ class JsonnetTemplate:
     def _call(self, parameters: tuple[str, ...] | None) -> str:
         if parameters is None:
             return f"local output = {self._root}; if std.isFunction(output) then error '{_IS_FUNCTION}' else output"
-        return f"{self._root}({', '.join(f'{name}={_ARGUMENTS[name]}' for name in parameters)})"
+        return self._root + _arguments(parameters, "std.extVar")
 
-    def _evaluate(self, code: str, inputs: Inputs, read: set[str], parameters: tuple[str, ...] = ()) -> Any:
-        related = inputs.related or {}
+    def _variables(self, inputs: Inputs, parameters: tuple[str, ...]) -> dict[str, str]:
         variables = {"name": inputs.name, "namespace": inputs.namespace, "spec": as_data(inputs.spec, "spec")}
         if "object" in parameters:
             variables["__object"] = as_data(inputs.object, "object")
@@ -117,6 +153,10 @@ class JsonnetTemplate:
             variables["__observed"] = exact(inputs.observed, "observed")
         if self._handler:
             variables |= {"__event": inputs.event or "", "__previous": as_data(inputs.previous, "previous")}
+        return variables
+
+    def _evaluate(self, code: str, inputs: Inputs, read: set[str], parameters: tuple[str, ...] = ()) -> Any:
+        related = inputs.related or {}
 
         def virtual(name: str) -> str | None:
             """Data goes through `importstr` and `std.parseJson`, and only when the template reaches for it."""
@@ -134,7 +174,7 @@ class JsonnetTemplate:
                 return exact(related[match[1]], f"related.{match[1]}")
             return None
 
-        return self._engine.evaluate(code, variables, virtual=virtual)
+        return self._engine.evaluate(code, self._variables(inputs, parameters), virtual=virtual)
 
     def _plan(self, output: Any, namespace: str) -> Plan:
         long_form = isinstance(output, dict) and "objects" in output and "kind" not in output
@@ -172,6 +212,10 @@ class JsonnetTemplate:
         ):
             message += "\n  std.extVar('spec') is a JSON string; write std.parseJson(std.extVar('spec'))"
         return message
+
+
+def _arguments(parameters: tuple[str, ...], getter: str) -> str:
+    return "(" + ", ".join(f"{name}={_ARGUMENTS[name] % {'get': getter}}" for name in parameters) + ")"
 
 
 def handlers_in(folder: str, event: str, options: Options, sources: Sources) -> dict[str, JsonnetTemplate]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, nullcontext
 from typing import Any
@@ -32,6 +33,7 @@ class Api:
         # Called before every write; it raises once we may no longer write.
         self.fence: Callable[[], None] = lambda: None
         self.on_response: Callable[[str, int], None] = lambda method, code: None
+        self._fastest_answer: float | None = None
         self._proxy = proxy
         self._turns = asyncio.Semaphore(_MOST_AT_ONCE)
         self._session = aiohttp.ClientSession(
@@ -40,6 +42,11 @@ class Api:
             # Compressing costs the server more than it saves on a cluster's network.
             headers={"Accept-Encoding": "identity", "User-Agent": FIELD_MANAGER},
         )
+
+    @property
+    def round_trip(self) -> float:
+        """How far away the server is, in seconds."""
+        return self._fastest_answer or 0
 
     async def close(self) -> None:
         await self._session.close()
@@ -158,12 +165,15 @@ class Api:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         await self._proxy.ensure_running()
         log.debug("kubectl proxy: %s %s", method, path)
+        asked = time.monotonic()
         given = {key: value for key, value in query.items() if value}
         try:
             async with self._session.request(
                 method, "http://localhost" + path, params=given, timeout=timeout, allow_redirects=False, **options
             ) as response:
                 self.on_response(method, response.status)
+                if response.status < 500:
+                    self._fastest_answer = min(time.monotonic() - asked, self._fastest_answer or 1)
                 if response.status >= 300:
                     raise await self._refusal(response)
                 yield response

@@ -3,18 +3,23 @@
 import asyncio
 import re
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from msgspec import json
 
+from kubectl_jsonnet.kubectl.api import Api
 from kubectl_jsonnet.kubectl.process import Process
 from kubectl_jsonnet.model.errors import Error
 from kubectl_jsonnet.model.names import FIELD_MANAGER
 from kubectl_jsonnet.model.objects import Obj, Ref
 
-LARGEST_BATCH = 250
-_LANES = 3
-_MOST_PROCESSES = 8
+_LARGEST_BATCH = 500
+_SMALLEST_SHARE = 20
+_MOST_LANES = 10
+_MOST_PROCESSES = 14
+# kubectl loads its discovery cache for the first object it reads, once its 4 KiB buffer is full. This one makes it do
+# so ahead of time, and is then dropped for having no name, without a request.
+_PRIMER = b'{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":""}}'.ljust(4200) + b"\n"
 # Silence for this long means that one object is slow, say in a webhook, and that the others should not wait for it.
 _STALL_SECONDS = 1.5
 _DEADLINE = 45
@@ -29,7 +34,8 @@ def is_mangled_by_kubectl(text: bytes) -> bool:
 class _Parcel:
     """One caller's objects, which stay together and in order."""
 
-    def __init__(self, bodies: list[Obj]) -> None:
+    def __init__(self, bodies: list[Obj], is_urgent: bool, is_retry: bool) -> None:
+        self.is_urgent, self.is_retry = is_urgent, is_retry
         self.texts = [json.encode(body) for body in bodies]
         self.labels = [_label(Ref.of(body)) for body in bodies]
         self.landed = [False] * len(bodies)
@@ -49,7 +55,7 @@ class _Batch:
     """Matches the names that kubectl prints, one per success and in order, to the objects it was given."""
 
     def __init__(self, parcels: list[_Parcel]) -> None:
-        self.parcels = parcels
+        self.parcels, self.is_urgent = parcels, parcels[0].is_urgent
         self._items = [
             (parcel, i)
             for parcel in parcels
@@ -85,14 +91,14 @@ class _Batch:
 
 
 class Applier:
-    def __init__(self, flags: Sequence[str], fence: Callable[[], None]) -> None:
+    def __init__(self, flags: Sequence[str], api: Api) -> None:
         self._arguments = ["apply", "-f", "-", "--server-side", "--force-conflicts", f"--field-manager={FIELD_MANAGER}"]
         # The server checks fields anyway; kubectl's own check would download the whole schema.
         self._arguments += ["--validate=false", "-o", "name", *flags]
-        self._fence = fence
+        self._api = api
         self._urgent: deque[_Parcel] = deque()
         self._ordinary: deque[_Parcel] = deque()
-        self._batches: set[asyncio.Task[None]] = set()
+        self._batches: dict[asyncio.Task[None], _Batch] = {}
         self._stalled: set[asyncio.Task[None] | None] = set()
         self._spare: asyncio.Task[Process] | None = None
         self._keeps_spare = False
@@ -101,13 +107,18 @@ class Applier:
         """Keeps a process waiting on its input, which lands the next change in a fifth of the time."""
         self._keeps_spare = True
         if self._spare is None and not self._batches:
-            self._spare = asyncio.create_task(Process.start(self._arguments))
+            self._spare = asyncio.create_task(self._start_spare())
 
-    async def apply(self, bodies: list[Obj], urgent: bool = False) -> list[bool]:
+    async def _start_spare(self) -> Process:
+        process = await Process.start(self._arguments)
+        process.feed(_PRIMER, more=True)
+        return process
+
+    async def apply(self, bodies: list[Obj], urgent: bool = False, is_retry: bool = False) -> list[bool]:
         """Applies in order. True for each object known to have landed; kubectl does not say whose an error is."""
         landed = []
-        for start in range(0, len(bodies), LARGEST_BATCH):
-            parcel = _Parcel(bodies[start : start + LARGEST_BATCH])
+        for start in range(0, len(bodies), _LARGEST_BATCH // 2):
+            parcel = _Parcel(bodies[start : start + _LARGEST_BATCH // 2], urgent, is_retry)
             (self._urgent if urgent else self._ordinary).append(parcel)
             # Not at once, so that everything submitted in this turn of the loop shares a process.
             asyncio.get_running_loop().call_soon(self._dispatch)
@@ -126,31 +137,35 @@ class Applier:
             await process.stop()
 
     def _dispatch(self) -> None:
-        while self._has_room() and (parcels := self._next_parcels()):
+        while (free := self._free_lanes()) > 0 and (parcels := self._next_parcels(free)):
             self._start(parcels)
 
-    def _has_room(self) -> bool:
-        # One lane more for urgent work, so that it need not wait for a whole batch of the backlog.
-        lanes = _LANES + bool(self._urgent and self._ordinary)
-        return len(self._batches) - len(self._stalled) < lanes and len(self._batches) < _MOST_PROCESSES
+    def _free_lanes(self) -> int:
+        # A process writes one object at a time: two keep a near server busy, and a distant one takes more.
+        lanes = min(2 + int(self._api.round_trip / 0.0025), _MOST_LANES)
+        # One more for urgent work, so that it need not wait for a whole batch of the backlog.
+        lanes += bool(self._urgent) and any(not batch.is_urgent for batch in self._batches.values())
+        return min(lanes - len(self._batches) + len(self._stalled), _MOST_PROCESSES - len(self._batches))
 
-    def _next_parcels(self) -> list[_Parcel]:
-        parcels, size = [], 0
-        for queue in (self._urgent, self._ordinary):
-            while queue and size + len(queue[0].texts) <= LARGEST_BATCH:
-                parcel = queue.popleft()
-                if not parcel.done.done():
-                    parcels.append(parcel)
-                    size += len(parcel.texts)
-        return parcels
+    def _next_parcels(self, free_lanes: int) -> list[_Parcel]:
+        waiting = sum(len(parcel.texts) for queue in (self._urgent, self._ordinary) for parcel in queue)
+        room, parcels = min(max(waiting // free_lanes, _SMALLEST_SHARE), _LARGEST_BATCH), []
+        queue = self._urgent or self._ordinary
+        while queue and room > 0:
+            parcel = queue.popleft()
+            if not parcel.done.done():
+                parcels.append(parcel)
+                room -= len(parcel.texts)
+        return parcels or (self._next_parcels(free_lanes) if self._urgent or self._ordinary else [])
 
     def _start(self, parcels: list[_Parcel]) -> None:
-        task = asyncio.create_task(self._run(_Batch(parcels)))
-        self._batches.add(task)
+        batch = _Batch(parcels)
+        task = asyncio.create_task(self._run(batch))
+        self._batches[task] = batch
         task.add_done_callback(self._ended)
 
     def _ended(self, task: asyncio.Task[None]) -> None:
-        self._batches.discard(task)
+        del self._batches[task]
         self._stalled.discard(task)
         self._dispatch()
         if self._keeps_spare:
@@ -167,8 +182,10 @@ class Applier:
     async def _run(self, batch: _Batch) -> None:
         process, postponed = None, []
         try:
-            process = await self._take_spare() or await Process.start(self._arguments)
-            self._fence()
+            # A spare's discovery is as old as it is, which may be just why the first try failed.
+            spare = None if any(parcel.is_retry for parcel in batch.parcels) else await self._take_spare()
+            process = spare or await Process.start(self._arguments)
+            self._api.fence()
             process.feed(batch.input)
             postponed = await self._follow(process, batch)
         except Error as error:

@@ -23,7 +23,7 @@ class Cluster:
         self.proxy = Proxy(self.flags, folder)
         self.api = Api(self.proxy)
         self.discovery = Discovery(self.api, lambda: shutil.rmtree(cache, ignore_errors=True))
-        self.applier = Applier(self.flags, lambda: self.api.fence())
+        self.applier = Applier(self.flags, self.api)
         self.expressions = Expressions(self.flags)
 
 

@@ -18,9 +18,8 @@ log = logging.getLogger(__name__)
 
 LONGEST_LINE = 64 * 2**20
 _TUNING = {
-    # One thread and a lazier collector cost a fifth less CPU.
+    # One thread costs less CPU than several that hand work to each other.
     "GOMAXPROCS": "1",
-    "GOGC": "400",
     # Pings that notice a dead connection within 15 s instead of 45.
     "HTTP2_READ_IDLE_TIMEOUT_SECONDS": "10",
     "HTTP2_PING_TIMEOUT_SECONDS": "5",
@@ -89,10 +88,10 @@ class Process:
     def complaint(self) -> str:
         return self._complaint.decode(errors="replace").strip()
 
-    def feed(self, data: bytes) -> None:
-        """Hands over all of its input."""
+    def feed(self, data: bytes, more: bool = False) -> None:
         self._stdin.write(data)
-        self._stdin.close()
+        if not more:
+            self._stdin.close()
 
     async def exited(self) -> None:
         await asyncio.shield(self._listening)

@@ -155,7 +155,7 @@ class Writer:
         refs = [task.want.ref for task, _, _ in batch]
         with ExitStack() as stack:
             echoes = stack.enter_context(self._children.expecting(refs, self._owner)) if self._children else {}
-            landed = await self._cluster.applier.apply([body for _, _, body in batch], self._policy.urgent)
+            landed = await self._cluster.applier.apply([body for _, _, body in batch], self._policy.urgent, attempt > 0)
             if awaited := [
                 echoes[ref] for ref, ok in zip(refs, landed, strict=True) if ok and echoes and not echoes[ref].done()
             ]:

@@ -67,7 +67,8 @@ def picture(transcript):
         f"{escape(line)}</text>"
         for number, line in enumerate(lines)
     ]
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" font-family="monospace" font-size="12">'
+    font = 'font-family="monospace" font-size="12"'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" {font}>'
     return "\n".join([head, f'<rect width="{width}" height="{height}" rx="8" fill="#1e2127"/>', *texts, "</svg>\n"])
 
 
