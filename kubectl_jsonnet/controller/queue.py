@@ -20,7 +20,9 @@ class Priority(IntEnum):
 
 
 # Enough passes at once to fill the apply batches. The difference is room that the backlog never takes.
-MOST_ACTIVE = {Priority.EVENT: 600, Priority.STALE: 500, Priority.BACKLOG: 450}
+MOST_ACTIVE = {Priority.EVENT: 550, Priority.STALE: 450, Priority.BACKLOG: 400}
+# The backlog starts in waves, so that its renders and applies share their round trips.
+_WAVE = 64
 
 
 class Queue:
@@ -77,7 +79,8 @@ class Queue:
     def _start(self) -> None:
         self._scheduled = False
         for priority, items in self.waiting.items():
-            while items and len(self.active) < MOST_ACTIVE[priority] and not self._closed:
+            room = 0 if self._closed else MOST_ACTIVE[priority] - len(self.active)
+            for _ in range(min(room, len(items)) if priority == Priority.EVENT or room >= _WAVE else 0):
                 item, added = items.popitem(last=False)
                 now = time.monotonic()
                 self.active[item] = asyncio.create_task(self._run(item, priority, now - added)), now

@@ -13,7 +13,7 @@ from kubectl_jsonnet.model.errors import Error
 from kubectl_jsonnet.model.names import FIELD_MANAGER
 from kubectl_jsonnet.model.objects import Obj, Ref
 
-_LARGEST_BATCH = 500
+_LARGEST_BATCH = 300
 _SMALLEST_SHARE = 20
 _MOST_LANES = 10
 _MOST_PROCESSES = 14
@@ -141,8 +141,8 @@ class Applier:
             self._start(parcels)
 
     def _free_lanes(self) -> int:
-        # A process writes one object at a time: two keep a near server busy, and a distant one takes more.
-        lanes = min(2 + int(self._api.round_trip / 0.0025), _MOST_LANES)
+        # A process writes one object at a time: three keep a near server busy, and a distant one takes more.
+        lanes = min(3 + int(self._api.round_trip / 0.0025), _MOST_LANES)
         # One more for urgent work, so that it need not wait for a whole batch of the backlog.
         lanes += bool(self._urgent) and any(not batch.is_urgent for batch in self._batches.values())
         return min(lanes - len(self._batches) + len(self._stalled), _MOST_PROCESSES - len(self._batches))

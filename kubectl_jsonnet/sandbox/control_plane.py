@@ -64,7 +64,7 @@ class ControlPlane:
                 stderr=log,
                 cwd=self.folder,
                 # Nothing of the user's may configure these, least of all a KUBECONFIG or a proxy.
-                env={"ETCD_UNSUPPORTED_ARCH": "arm64", "ETCD_UNSAFE_NO_FSYNC": "true"},
+                env={"ETCD_UNSUPPORTED_ARCH": "arm64"},
                 start_new_session=True,
                 preexec_fn=dying_with_us(),
             )

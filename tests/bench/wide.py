@@ -1,0 +1,207 @@
+"""Workloads that the controller was not tuned on, and the latencies that the docs promise."""
+
+import signal
+import statistics
+import time
+
+from kubectl_jsonnet.sandbox.control_plane import API_SERVER
+from tests.bench import rig
+from tests.bench.rig import Sightings, fresh_lab, observed
+from tests.support.command import until, write
+from tests.support.faults import Relay
+from tests.support.operator import HANDLERS
+
+CASES = {}
+
+
+def case(function):
+    CASES[function.__name__] = function
+    return function
+
+
+def converge(lab, count, *flags, kinds=("thing",)):
+    """Starts the controller on existing resources; returns it and a description of how long they took."""
+    sightings = [Sightings(lab, kind, observed(1)) for kind in kinds]
+    started, operator = time.perf_counter(), lab.spawn("watch", *flags, listen=True)
+    seconds = max(each.wait(count) for each in sightings) - started
+    pid = operator.process.pid
+    rig.settle(pid)
+    return operator, f"{seconds:.1f} s, {rig.cpu_seconds(pid):.1f} s CPU, {rig.pss_mebibytes(pid):.0f} MiB"
+
+
+def timed(action, sightings, count):
+    started = time.perf_counter()
+    action()
+    return sightings.wait(count) - started
+
+
+def milliseconds(samples):
+    return f"median {statistics.median(samples) * 1000:.0f} ms, worst {max(samples) * 1000:.0f} ms"
+
+
+@case
+def plain():
+    with fresh_lab() as lab:
+        lab.operator(rig.WORKLOAD)
+        rig.populate(lab, 1000)
+        yield "1,000 resources, 3 children each", converge(lab, 1000)[1]
+        edited = Sightings(lab, "configmap", lambda child: child["data"].get("edited"))
+        seconds = timed(lambda: lab.template(rig.WORKLOAD.replace("{ v: spec.v }", "{ edited: 'yes' }")), edited, 1000)
+        yield "a template edit that changes one child of each", f"{seconds:.1f} s"
+
+
+@case
+def handlers():
+    with fresh_lab() as lab:
+        lab.operator(rig.WORKLOAD, HANDLERS)
+        rig.populate(lab, 1000)
+        yield "with handlers on every event: create", converge(lab, 1000)[1]
+        for event, action in (
+            ("onchange", lambda name: lab.edit(name, v="2")),
+            ("ondelete", lambda name: lab.delete("thing", name)),
+        ):
+            jobs = Sightings(lab, "job", lambda job, event=event: event in job["metadata"]["name"])
+            seconds = timed(lambda action=action: lab.each(action, (f"thing{n}" for n in range(1000))), jobs, 1000)
+            yield f"with handlers on every event: {event[2:]}", f"{seconds:.1f} s"
+
+
+@case
+def many_children():
+    with fresh_lab() as lab:
+        lab.operator("function(name, spec) [t.cm('%s-%d' % [name, n], { v: spec.v }) for n in std.range(1, 50)]")
+        rig.populate(lab, 200)
+        yield "200 resources, 50 children each", converge(lab, 200)[1]
+
+
+def large_library():
+    """About 1 MB, in the manner of a generated Kubernetes library."""
+    setters = "".join(f"    withField{n}(value):: {{ spec+: {{ field{n}: value }} }},\n" for n in range(40))
+    return "{\n" + "".join(f"  kind{n}: {{\n{setters}  }},\n" for n in range(450)) + "}\n"
+
+
+@case
+def library():
+    with fresh_lab() as lab:
+        lab.operator("local k = import 'k.libsonnet'; assert k.kind7.withField3(1) != {};" + rig.WORKLOAD)
+        write(lab.folder, {"lib/k.libsonnet": large_library()})
+        rig.populate(lab, 1000)
+        yield "1,000 resources whose template imports a 1 MB library", converge(lab, 1000)[1]
+
+
+@case
+def many_watches():
+    kinds = [f"Kind{letter}" for letter in "abcdefghijklmnopqrst"]
+    with fresh_lab(*kinds) as lab:
+        lab.template(rig.WORKLOAD)
+        write(lab.folder, {"watches.json": [{"resource": kind, "directory": "app"} for kind in kinds]})
+        for kind in kinds:
+            rig.populate(lab, 50, kind=kind)
+        yield "20 watches of 50 resources", converge(lab, 50, kinds=kinds)[1]
+
+
+@case
+def distant():
+    with fresh_lab() as lab, Relay(lab.plane.port, delay=0.010) as relay:
+        lab.operator(rig.WORKLOAD)
+        rig.populate(lab, 1000)
+        config = lab.kubeconfig(lab.scratch / "relayed", port=relay.port)
+        yield "1,000 resources, 20 ms from the API server", converge(lab, 1000, "--kubeconfig", config)[1]
+
+
+@case
+def stages():
+    with fresh_lab() as lab:
+        lab.operator("function(name) [t.job(name), t.cm(name, { v: 'next' }) + t.with('stage', '1')]")
+        rig.populate(lab, 500)
+        pid = converge(lab, 500)[0].process.pid
+        cpu, writes = rig.cpu_seconds(pid), rig.server_writes(lab)
+        time.sleep(10)
+        yield (
+            "500 resources waiting for 10 s",
+            f"{rig.cpu_seconds(pid) - cpu:.2f} s CPU, {rig.server_writes(lab) - writes} writes",
+        )
+        applied, samples = Sightings(lab, "configmap", lambda child: child["data"].get("v")), []
+        for number in range(20):
+            samples.append(timed(lambda number=number: lab.finish_job(f"thing{number}"), applied, number + 1))
+            time.sleep(0.2)
+        yield "from a stage's readiness to the next stage's object", milliseconds(samples)
+
+
+@case
+def related():
+    with fresh_lab() as lab:
+        namespaces = lab.each(lambda _: lab.new_namespace(), range(100))
+        template = "function(name, related) t.cm(name, { v: std.join('', [each.spec.v for each in related.inputs]) })"
+        lab.operator(template, related={"inputs": {"resource": "inputs"}})
+        lab.define(rig.crd("Input"))
+        lab.each(lambda n: lab.thing(f"input{n}", kind="Input", namespace=namespaces[n % 100]), range(5000))
+        lab.each(lambda n: lab.thing(f"thing{n}", namespace=namespaces[n % 100]), range(1000))
+        lab.namespace = ""
+        operator, figures = converge(lab, 1000, "-A")
+        yield "1,000 resources and 5,000 related objects in 100 namespaces", figures
+        before, changed = (
+            operator.metric("kubectl_jsonnet_renders"),
+            Sightings(lab, "configmap", lambda child: "z" in child["data"].get("v", "")),
+        )
+        seconds = timed(lambda: lab.patch("input", "input0", {"spec": {"v": "z"}}, namespaces[0]), changed, 10)
+        yield (
+            "one related change, read by 10",
+            f"{seconds * 1000:.0f} ms, {operator.metric('kubectl_jsonnet_renders') - before:.0f} renders",
+        )
+
+
+@case
+def recovery():
+    with fresh_lab() as lab:
+        lab.operator()
+        lab.thing("x")
+        leader = lab.watch("--leader-elect")
+        for ending, label in ((signal.SIGTERM, "a clean stop"), (signal.SIGKILL, "a crash")):
+            standby = lab.spawn("watch", "--leader-elect").says("standing by")
+            started = time.perf_counter()
+            leader.process.send_signal(ending)
+            leader = standby.says("watching ")
+            yield f"a standby's takeover after {label}", f"{time.perf_counter() - started:.1f} s"
+        leader.stop()
+        with Relay(lab.plane.port) as relay:
+            operator = lab.watch("--kubeconfig", lab.kubeconfig(lab.scratch / "relayed", port=relay.port))
+            lab.reaches("x")
+            relay.freeze()
+            yield "an edit behind a silent connection", edit_lands(lab, "b")
+            operator.stop()
+        lab.watch()
+        lab.plane.stop(API_SERVER)
+        time.sleep(10)
+        lab.plane.start(API_SERVER)
+        yield "an edit right after the API server's return", edit_lands(lab, "c")
+        started = time.perf_counter()
+        lab.delete("configmap", "x")
+        until(lambda: lab.data("x"))
+        yield "the repair of a deleted child", f"{time.perf_counter() - started:.2f} s"
+
+
+def edit_lands(lab, value):
+    started = time.perf_counter()
+    lab.edit("x", v=value)
+    lab.holds("x", {"v": value}, timeout=120)
+    return f"{time.perf_counter() - started:.1f} s"
+
+
+@case
+def idle():
+    with fresh_lab() as lab:
+        lab.operator(rig.WORKLOAD)
+        rig.populate(lab, 1000)
+        pid = converge(lab, 1000)[0].process.pid
+        cpu, writes = rig.cpu_seconds(pid), rig.server_writes(lab)
+        time.sleep(600)
+        yield (
+            "ten minutes idle with 1,000 resources",
+            f"{(rig.cpu_seconds(pid) - cpu) / 6:.2f}% of a core, {rig.server_writes(lab) - writes} writes",
+        )
+
+
+def main(chosen):
+    for name in chosen or CASES:
+        for label, figures in CASES[name]():
+            print(f"| {label} | {figures} |", flush=True)
