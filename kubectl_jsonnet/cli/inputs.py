@@ -2,6 +2,7 @@
 
 import os
 from argparse import Namespace
+from collections.abc import Callable
 from typing import Any
 
 from kubectl_jsonnet.formats.documents import parse_all, parse_one, read_bytes, read_one, shown
@@ -54,7 +55,8 @@ def read_value(text: str, flag: str) -> Any:
     return value
 
 
-def read_inputs(arguments: Namespace, default_namespace: str) -> Inputs:
+def read_inputs(arguments: Namespace, default_namespace: Callable[[], str]) -> Inputs:
+    """The namespace is asked for last, since kubectl may still be finding it."""
     path = os.path.abspath(arguments.path)
     folder_name = os.path.basename(path if os.path.isdir(path) else os.path.dirname(path))
     resource = spec = None
@@ -69,7 +71,7 @@ def read_inputs(arguments: Namespace, default_namespace: str) -> Inputs:
     elif arguments.spec is not None:
         spec = read_value(arguments.spec, "--spec")
         spec = None if spec is None else expect(spec, dict, "--spec")
-    inputs = inputs_from(resource, spec, arguments.name or folder_name, default_namespace)
+    inputs = inputs_from(resource, spec, arguments.name or folder_name, default_namespace())
     return inputs._replace(related={name: related_json(objects) for name, objects in map(_related, arguments.related)})
 
 

@@ -35,7 +35,7 @@ def run_one_off(arguments: Namespace, work: Callable[[OneOff, Bound], Awaitable[
     template = load_template(os.path.abspath(arguments.path), options, sources)
     template.preload()
     target = query.target()
-    inputs = read_inputs(arguments, target.namespace).with_related(options.related)
+    inputs = read_inputs(arguments, lambda: target.namespace).with_related(options.related)
     given = {
         flag: value for flag, value in vars(arguments).items() if flag in ("timeout", "adopt", "allow_empty", "wait")
     }

@@ -18,7 +18,7 @@ def run(arguments: Namespace) -> int:
     namespace, options = default_namespace(arguments), path_options(arguments)
     templates = templates_for(os.path.abspath(arguments.path), arguments.event, options)
     previous = read_value(arguments.previous, "--previous") if arguments.previous else None
-    inputs = read_inputs(arguments, namespace()).with_related(options.related).for_event(arguments.event, previous)
+    inputs = read_inputs(arguments, namespace).with_related(options.related).for_event(arguments.event, previous)
     objects = [obj for template in templates for obj in template.render(inputs).plan.objects]
     if arguments.output_dir:
         _write_files(objects, arguments.output_dir, arguments.output)

@@ -5,6 +5,7 @@ import os
 import pickle
 import resource
 import sys
+import time
 from typing import Any
 
 from kubectl_jsonnet.formats.jsonnet import JsonnetTemplate
@@ -56,7 +57,9 @@ def main(memory_limit: int) -> None:
     while length := int.from_bytes(sys.stdin.buffer.read(LENGTH_BYTES)):
         version, templates, name, questions = pickle.loads(sys.stdin.buffer.read(length))
         known.setdefault(version, templates)
-        answers.write(framed(_answers(known[version][name], questions)))
+        started = time.process_time()
+        results = _answers(known[version][name], questions)
+        answers.write(framed((results, time.process_time() - started)))
         answers.flush()
 
 

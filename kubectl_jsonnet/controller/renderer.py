@@ -15,7 +15,7 @@ from kubectl_jsonnet.model.errors import Error, RenderError
 # After this long a render counts as slow, and another worker takes over the queue.
 _SLOW_SECONDS = 0.5
 _MOST_SLOW = 2
-_LARGEST_BATCH = 64
+_LARGEST_BATCH = 128
 _IDLE_SECONDS = 30
 _versions = itertools.count()
 
@@ -32,16 +32,16 @@ class _Pace:
     size: int = 1
     fastest: float | None = None
 
-    @property
-    def patience(self) -> float:
-        return max(_SLOW_SECONDS, 4 * (self.fastest or 0))
+    def patience(self, size: int) -> float:
+        """How long before the worker counts as held up. A batch gets longer, since giving one up wastes its work."""
+        return max(_SLOW_SECONDS, 4 * (self.fastest or 0)) * (1 if size == 1 else 3)
 
-    def took(self, seconds: float, size: int) -> None:
-        self.fastest = min(seconds, self.fastest or seconds)
-        if seconds > self.patience / 2:
+    def took(self, cpu_seconds: float, size: int) -> None:
+        self.fastest = min(cpu_seconds, self.fastest or cpu_seconds)
+        if cpu_seconds > max(0.3, 3 * self.fastest):
             self.size = max(1, size // 2)
-        elif seconds < self.patience / 3 and size == self.size:
-            self.size = min(2 * size, _LARGEST_BATCH)
+        elif cpu_seconds < max(0.1, 2 * self.fastest) and size == self.size:
+            self.size = min(4 * size, _LARGEST_BATCH)
 
 
 class Program(NamedTuple):
@@ -171,7 +171,9 @@ class Renderer:
         question = worker.ask(program.version, program.watch.templates, job.name, [each.inputs for each in batch])
         started, answer = time.monotonic(), asyncio.ensure_future(question)
         try:
-            await asyncio.wait([answer], timeout=0 if job.slow else min(job.pace.patience, limit) + allowance)
+            await asyncio.wait(
+                [answer], timeout=0 if job.slow else min(job.pace.patience(len(batch)), limit) + allowance
+            )
             if not answer.done() and len(batch) == 1:
                 if self._running_slow >= _MOST_SLOW:
                     # It starts over when one of the other slow ones has ended.
@@ -180,9 +182,11 @@ class Renderer:
                     return False
                 await self._await_slow(answer, started + allowance + limit)
             if answer.done() and not answer.exception():
-                if job.inputs and not job.alone:
-                    job.pace.took(time.monotonic() - started, len(batch))
-                _deliver(batch, answer.result())
+                results, cpu_seconds = answer.result()
+                # A failure says nothing about the template's pace.
+                if not job.alone and not any(isinstance(result, Error) for result in results):
+                    job.pace.took(cpu_seconds, len(batch))
+                _deliver(batch, results)
                 return True
             self._give_up(batch, crashed=answer.done())
             return False

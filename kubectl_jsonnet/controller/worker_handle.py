@@ -26,7 +26,7 @@ class Worker:
             stdout=asyncio.subprocess.PIPE,
             # std.trace writes here, and may quote a Secret.
             stderr=asyncio.subprocess.DEVNULL,
-            env={"GOMAXPROCS": "1", "GOGC": "200", "GOMEMLIMIT": f"{mebibytes // 2}MiB", **os.environ},
+            env={"GOMAXPROCS": "1", "GOMEMLIMIT": f"{mebibytes // 2}MiB", **os.environ},
             start_new_session=True,
             preexec_fn=dying_with_us(),
         )
@@ -40,6 +40,7 @@ class Worker:
         return version in self._versions
 
     async def ask(self, version: int, templates: dict[str, Template], name: str, inputs: list[Inputs | None]) -> Any:
+        """A result for each of the inputs, and the CPU time that they took."""
         assert self._process.stdin and self._process.stdout
         self._process.stdin.write(framed((version, None if self.knows(version) else templates, name, inputs)))
         self._versions.add(version)

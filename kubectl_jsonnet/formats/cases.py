@@ -110,7 +110,8 @@ def read_expected(case_file: str) -> Obj | None:
 
 def agrees(expected: Obj, outcome: Obj) -> bool:
     if "error" in expected:
-        return bool(expected["error"]) and expected["error"] in outcome.get("error", "")
+        # The engines differ in their capitals.
+        return bool(expected["error"]) and expected["error"].lower() in outcome.get("error", "").lower()
     # As text, since to Python true equals 1.
     return digest(expected) == digest(outcome)
 

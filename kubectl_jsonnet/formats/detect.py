@@ -1,18 +1,16 @@
 """Tells which format a path holds. Each front end is imported only when it is needed."""
 
 import os
-import re
 
 from kubectl_jsonnet.formats.documents import shown
 from kubectl_jsonnet.formats.jsonnet import JsonnetTemplate, handlers_in
 from kubectl_jsonnet.formats.sources import Sources
+from kubectl_jsonnet.formats.syntax import signature
 from kubectl_jsonnet.formats.template import Options, Template
 from kubectl_jsonnet.model.errors import Error
 
 PLAYBOOK = "kustomizationplaybook.yaml"
 ENTRY_FILES = ("manifest.jsonnet", "main.jsonnet", PLAYBOOK, "manifest.yaml")
-# Comments and strings come first in the pattern, so that brackets and keywords inside them are passed over.
-_TOKEN = r"""//[^\n]*|#[^\n]*|/\*.*?\*/|\|\|\|.*?\|\|\||@?'(?:[^'\\]|\\.)*'|@?"(?:[^"\\]|\\.)*"|(\w+|[^\s\w])"""
 
 
 def entry_file(folder: str, sources: Sources) -> str | None:
@@ -51,15 +49,4 @@ def templates_for(path: str, event: str | None, options: Options) -> list[Templa
 
 
 def _takes_package_parameters(code: str) -> bool:
-    """Looks for `params` or `variables` in the file's top-level function, without evaluating it."""
-    if "params" not in code and "variables" not in code:
-        return False
-    depth, previous, in_signature = 0, ";", False
-    for token in filter(None, re.findall(_TOKEN, code, re.S)):
-        if in_signature and depth == 1 and previous in "(," and token in ("params", "variables"):
-            return True
-        depth += (token in "([{") - (token in ")]}")
-        if depth == 0:
-            in_signature = token == "function" and previous == ";"
-        previous = token
-    return False
+    return not {"params", "variables"}.isdisjoint(signature(code) or ())

@@ -9,6 +9,7 @@ from typing import Any
 from kubectl_jsonnet.formats.documents import DEEPEST, LARGEST_FILE, as_text, shown
 from kubectl_jsonnet.formats.natives import NATIVES, Natives
 from kubectl_jsonnet.formats.sources import Sources
+from kubectl_jsonnet.formats.syntax import imports
 from kubectl_jsonnet.formats.template import Options
 from kubectl_jsonnet.model.errors import RenderError
 from kubectl_jsonnet.model.objects import child_path
@@ -16,10 +17,6 @@ from kubectl_jsonnet.model.objects import child_path
 # Frames in this file are ours, and are left out of errors.
 WRAPPER = "<kubectl-jsonnet>"
 _CODE_SUFFIXES = (".jsonnet", ".libsonnet", ".libjsonnet", ".json")
-_IMPORT = (
-    r"""\bimport(str|bin)?(?:\s|/\*.*?\*/|(?://|#)[^\n]*\n)*"""
-    r"""(?:@?'((?:[^'\\\n]|\\.)*)'|@?"((?:[^"\\\n]|\\.)*)")"""
-)
 _LOCATION = r"(.+?):\(?(\d+):(\d+)[-\d:()]*"
 _MOST_FRAMES = 4
 
@@ -68,20 +65,16 @@ class Engine:
         return next((path for path in candidates if self.sources.find(path) is not None), None)
 
     def follow_imports(self, path: str) -> tuple[list[str], set[str]]:
-        """Reads all that a file imports, however indirectly. Returns the code files, and the imports that are no files.
-
-        Imports are string literals, so a scan finds them all. One in a comment only adds a file that is never used.
-        """
+        """Reads all that a file imports, however indirectly. Returns the code files, and imports that are no files."""
         code, unresolved = {path: None}, set()
         pending = [path]
         while pending:
             current = pending.pop()
-            for raw, single, double in re.findall(_IMPORT, self.sources.read(current).decode(errors="replace"), re.S):
-                relative = re.sub(r"\\([\\'\"/])", r"\1", single or double)
+            for relative, is_code in imports(self.sources.read(current).decode(errors="replace")):
                 found = self.resolve(os.path.dirname(current), relative)
                 if found is None:
                     unresolved.add(relative)
-                elif not raw and found not in code:
+                elif is_code and found not in code:
                     code[found] = None
                     pending.append(found)
         return list(code), unresolved

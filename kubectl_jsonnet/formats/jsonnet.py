@@ -9,6 +9,7 @@ from kubectl_jsonnet.formats.documents import shown
 from kubectl_jsonnet.formats.engine import Engine, JsonnetError, as_data, exact
 from kubectl_jsonnet.formats.output import check_unique, find_steps
 from kubectl_jsonnet.formats.sources import Sources
+from kubectl_jsonnet.formats.syntax import signature
 from kubectl_jsonnet.formats.template import Inputs, Options, Rendered
 from kubectl_jsonnet.model.errors import Error, RenderError
 from kubectl_jsonnet.model.fields import expect, expect_fields, suggestion
@@ -74,11 +75,13 @@ class JsonnetTemplate:
     def _named_inputs(self) -> tuple[str, ...] | None:
         """Those of our inputs that the template names, or None if it is no function."""
         if not self._probed:
-            self._parameters, self._probed = self._probe(), True
+            written = signature(self._engine.sources.text(self.path))
+            self._parameters = self._probe() if written is None else tuple(n for n in self._offered if n in written)
+            self._probed = True
         return self._parameters
 
     def _probe(self) -> tuple[str, ...] | None:
-        """Jsonnet has no reflection, but a call names the first argument that the function does not take."""
+        """For a function that is imported or computed: a call names the first argument that it does not take."""
         blank = Inputs("", "", {}, {})
         candidates = list(self._offered)
         while True:
@@ -131,8 +134,8 @@ class JsonnetTemplate:
         return [Rendered(self._plan(output, inputs.namespace)) for output, inputs in zip(outputs, many, strict=True)]
 
     def _output(self, inputs: Inputs, read: set[str]) -> Any:
-        if not self._probed and b"function" not in self._engine.sources.read(self.path):
-            # Probing a large plain template would evaluate much of it twice.
+        if not self._probed and signature(self._engine.sources.text(self.path)) is None:
+            # It is most likely no function, and probing would evaluate much of it twice.
             try:
                 return self._evaluate(self._call(None), inputs, read)
             except JsonnetError as error:

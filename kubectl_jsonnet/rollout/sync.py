@@ -97,7 +97,7 @@ class Sync:
             raise UnknownType("its kind has only just appeared")
         await self._children.open(want.ref)
         seen = self._memory.seen.get(want.ref)
-        task = Task(want, kind, self._children.get(want.ref), seen.uid if seen else "")
+        task = Task(want, kind, self._children.get(want.ref), *((seen.uid, seen.want.mark.hash) if seen else ()))
         may_be_foreign = want.action != "apply" or want.ref in self._memory.taken or want.ref in self._policy.migrated
         return task._replace(live=await self._writer.fetch(task)) if task.live is None and may_be_foreign else task
 

@@ -51,8 +51,9 @@ class Task(NamedTuple):
     want: Desired
     type: ResourceType
     live: Obj | None
-    # The UID under which we last knew this object as ours.
+    # The UID and hash under which we last knew this object as ours.
     known_uid: str = ""
+    known_hash: str = ""
 
 
 class WriteError(Error):
@@ -167,7 +168,9 @@ class Writer:
                 if not ok:
                     again.append(await self._after_doubt(task, body, attempt))
                     continue
-                self._policy.report(_PAST[verb], ref)
+                # Creating the same thing again means that someone deleted it.
+                restored = verb == "create" and task.want.mark.hash == task.known_hash
+                self._policy.report("repaired" if restored else _PAST[verb], ref)
                 if echoes:
                     results[ref] = echoes[ref].result() if echoes[ref].done() else await self.fetch(task)
             except Error as error:

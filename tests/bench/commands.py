@@ -11,7 +11,8 @@ from tests.support.command import EXAMPLES, write
 
 LARGE = """
 function(spec) [
-  t.deployment('app%d' % n, 'nginx:' + n) + { metadata+: { labels: { ['label' + k]: 'v%d' % k for k in std.range(1, 10) } } }
+  t.deployment('app%d' % n, 'nginx:' + n)
+  + { metadata+: { labels: { ['label' + k]: 'v%d' % k for k in std.range(1, 10) } } }
   for n in std.range(1, spec.count)
 ]
 """
@@ -33,7 +34,7 @@ def offline(lab):
     report("`render`, the same, with a context to ask for the namespace", lambda: lab.run(*small), 21)
     lab.operator(LARGE)
     for count in (1000, 10_000):
-        for output in ("yaml", "json"):
+        for output in ("yaml", "json") if count == 1000 else ("yaml",):
             report(
                 f"`render`, {count:,} objects as {output}",
                 lambda c=count, o=output: lab.run("render", "app", f"--spec={{count: {c}}}", "-o", o),
@@ -47,7 +48,7 @@ def offline(lab):
     for count in (1000, 10_000):
         report(
             f"`render`, a package of {count:,} shards",
-            lambda c=count: lab.run("render", EXAMPLES / "rabbitmq/packages/coreos/etcd", "--shards", c),
+            lambda c=count: lab.run("render", EXAMPLES / "rabbitmq/yaml", f"--shards={{rmq: {c}}}"),
         )
     shutil.copytree(EXAMPLES / "webapp", cases := lab.scratch / "webapp")
     report("`test`, 3 cases", lambda: lab.run("test", cases), 5)

@@ -30,6 +30,7 @@ def main(_):
                     sum(len(os.listdir(f"/proc/{each}/{what}")) for each in family) for what in ("task", "fd")
                 )
                 print(
-                    f"| {turn * RESOURCES * 4:,} | {rig.pss_mebibytes(pid):.0f} | {len(family)} | {threads} | {descriptors} |",
+                    f"| {turn * RESOURCES * 4:,} | {rig.pss_mebibytes(pid):.0f} | "
+                    f"{len(family)} | {threads} | {descriptors} |",
                     flush=True,
                 )

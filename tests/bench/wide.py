@@ -90,7 +90,7 @@ def library():
 
 @case
 def many_watches():
-    kinds = [f"Kind{letter}" for letter in "abcdefghijklmnopqrst"]
+    kinds = [f"Kind{letter}x" for letter in "abcdefghijklmnopqrst"]
     with fresh_lab(*kinds) as lab:
         lab.template(rig.WORKLOAD)
         write(lab.folder, {"watches.json": [{"resource": kind, "directory": "app"} for kind in kinds]})

@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from importlib.resources import files
 from typing import Any
@@ -19,6 +19,7 @@ from kubectl_jsonnet.formats.package.randomness import JSONNET_FUNCTIONS
 from kubectl_jsonnet.formats.package.shards import overridden
 from kubectl_jsonnet.formats.package.untrusted import remasked, unmasked
 from kubectl_jsonnet.formats.package.variables import Layer, Scope
+from kubectl_jsonnet.formats.syntax import signature, tokens
 from kubectl_jsonnet.model.errors import Error
 from kubectl_jsonnet.model.objects import Obj, merged
 
@@ -26,29 +27,6 @@ _LIBRARIES = ("kpm.libjsonnet", "kpm-utils.libjsonnet")
 # Our own code, under names that no package's file shadows.
 _OURS = "__kpm/"
 _INLINE = "__kpm-inline"
-_COMMENT = r"//[^\n]*|#[^\n]*|/\*.*?\*/"
-_STRING = r"""\|\|\|.*?\|\|\||@'(?:[^']|'')*'|@"(?:[^"]|"")*"|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-
-
-def _tokens(code: str) -> Iterator[re.Match[str]]:
-    return (match for match in re.finditer(rf"{_COMMENT}|({_STRING}|\w+|[=!<>]=|\S)", code, re.S) if match[1])
-
-
-def _parameters(code: str) -> dict[str, bool]:
-    """Those of the file's top-level function, and whether each has a default."""
-    found: dict[str, bool] = {}
-    depth, previous, in_signature = 0, ";", False
-    for token in (match[0] for match in _tokens(code)):
-        if in_signature and depth == 1:
-            if previous in ("(", ",") and token.isidentifier():
-                found[token] = False
-            elif token == "=" and previous in found:
-                found[previous] = True
-        depth += (token in ("(", "[", "{")) - (token in (")", "]", "}"))
-        if depth == 0:
-            in_signature = token == "function" and previous == ";"
-        previous = token
-    return found
 
 
 def _with_sites(code: str, file: str) -> str:
@@ -60,7 +38,7 @@ def _with_sites(code: str, file: str) -> str:
         return code
     pieces, copied, labels, previous = [], 0, [""], None
     seen: Counter[str] = Counter()
-    for match in _tokens(code):
+    for match in tokens(code):
         token = match[0]
         if token in ("(", "[", "{"):
             labels.append("")
@@ -140,7 +118,7 @@ class _Evaluation(Engine):
         return scope.jinja(self._accept(source), "the template", (*self._place, source), into_yaml=False)
 
     def _jsonnet(self, source: str, given: Obj) -> Any:
-        arguments = ", ".join(f"{name}=given.{name}" for name in _parameters(source) if name in given)
+        arguments = ", ".join(f"{name}=given.{name}" for name in (signature(source) or {}) if name in given)
         nested = _Evaluation(self._context, self._place, self._accept(source), self._accept)
         return nested.run(f"local it = import '{_INLINE}'; {_called('it', arguments)}", given)
 
@@ -187,7 +165,7 @@ def evaluate(context: Context, code: str, data: Obj, where: str, place: tuple[st
 
 def evaluate_manifest(context: Context, overrides: Overrides) -> tuple[Obj, str]:
     """The manifest's fields, and the default expander that goes with its signature."""
-    parameters = _parameters(context.sources.text(context.folder.manifest))
+    parameters = signature(context.sources.text(context.folder.manifest)) or {}
     offered = {
         "params": ("{variables: variables} + (if shards == null then {} else {shards: shards})", "{}"),
         "variables": ("variables", "{}"),
@@ -216,7 +194,7 @@ def evaluate_templates(
     context: Context, path: str, source: str, where: str, shared: Obj, each: list[Obj], place: tuple[str, ...]
 ) -> list[Any]:
     """The `jsonnet` expander, for many shards in one run. `path` is empty for a template that is in no file."""
-    call = _called("template", "variables=given.shared + own" if "variables" in _parameters(source) else "")
+    call = _called("template", "variables=given.shared + own" if "variables" in (signature(source) or {}) else "")
     code = f"local template = import {json.dumps(path or _INLINE)}; [{call} for own in given.each]"
     results: list[Any] = unmasked(evaluate(context, code, {"shared": shared, "each": each}, where, place, source))
     return results

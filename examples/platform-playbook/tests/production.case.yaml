@@ -1,0 +1,1 @@
+envfile: ../production.env

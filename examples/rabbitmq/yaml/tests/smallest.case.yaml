@@ -1,0 +1,2 @@
+spec:
+  shards: {rmq: 1, etcd: 1}

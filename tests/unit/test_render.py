@@ -1,0 +1,138 @@
+"""`render` through the command, on both engines."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+from kubectl_jsonnet.formats.documents import parse_all
+from tests.support.command import EXAMPLES, PLUGIN, refusal, render, run, write
+
+CM = "local cm(name, data={}) = { apiVersion: 'v1', kind: 'ConfigMap', metadata: { name: name }, data: data };\n"
+
+
+@pytest.fixture(params=["go", "cpp"])
+def engine(request):
+    return f"--engine={request.param}"
+
+
+def template(folder, code, **files):
+    return write(folder / "app", {"manifest.jsonnet": CM + code} | files)
+
+
+def names(objects):
+    return [obj["metadata"]["name"] for obj in objects]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "cm(std.extVar('name') + '.' + std.extVar('namespace'), std.parseJson(std.extVar('spec')))",
+        "function(spec, namespace, name, other=1) cm(name + '.' + namespace, spec)",
+        "function(values, object) cm('%(name)s.%(namespace)s' % object.metadata, values)",
+        "local main(name, spec) = cm(name + '.default', spec); main",
+        "cm('app.default', import 'generic-operator/config')",
+    ],
+)
+def test_every_entry_point_gets_its_inputs(tmp_path, engine, code):
+    (obj,) = render(template(tmp_path, code), engine, "--spec", "{a: \"'); error '\"}")
+    assert (obj["metadata"], obj["data"]) == ({"name": "app.default"}, {"a": "'); error '"})
+
+
+def test_a_spec_comes_inline_from_a_file_from_stdin_or_within_a_resource(tmp_path):
+    folder = template(tmp_path, "function(name, namespace, spec) cm(name + '.' + namespace, spec)")
+    resource = "kind: X\nmetadata: {name: n, namespace: s}\nspec: {day: 2024-01-01}"
+    write(tmp_path, {"spec.yaml": b"\xef\xbb\xbf---\r\nday: 2024-01-01\r\n---\r\n", "resource.yaml": resource})
+    ways = [["--spec", '{"day": "2024-01-01"}'], ["--spec", tmp_path / "spec.yaml"], ["--spec", "-"], ["--spec"]]
+    for way in ways:
+        (obj,) = render(folder, "--name=n", "-n", "s", *way, stdin="day: 2024-01-01")
+        assert [obj] == render(folder, "-f", tmp_path / "resource.yaml") and obj["data"] == {"day": "2024-01-01"}
+    assert "neither a file nor an object" in refusal("render", folder, "--spec", "spce.yaml")
+
+
+def test_the_default_namespace_is_the_contexts_and_kubectl_is_optional(tmp_path):
+    folder = template(tmp_path, "function(namespace) cm(namespace)")
+    context = {"name": "c", "context": {"namespace": "team"}}
+    write(tmp_path, {"config": {"current-context": "c", "contexts": [context]}})
+    configured = {"KUBECONFIG": str(tmp_path / "config")}
+    assert names(render(folder, env=configured)) == ["team"]
+    assert names(render(folder, env=configured | {"PATH": ""})) == ["default"]
+
+
+def test_imports_resolve_in_the_documented_order(tmp_path, engine):
+    folder = template(tmp_path, "cm(import 'x.libsonnet')")
+    write(tmp_path, {"watches.json": [{"resource": "x", "directory": "app"}]})
+    for place in ("environment", "flag", "vendor", "lib", "app/vendor", "app/lib", "app"):
+        write(tmp_path, {f"{place}/x.libsonnet": json.dumps(place.replace("/", "-"))})
+        found = render(folder, engine, "-J", tmp_path / "flag", env={"JSONNET_PATH": str(tmp_path / "environment")})
+        assert names(found) == [place.replace("/", "-")]
+
+
+def test_external_variables_and_windows_files(tmp_path, engine):
+    code = CM + "cm(std.extVar('a') + std.extVar('b').c + std.extVar('d'), { text: |||\n  line\n||| })"
+    write(tmp_path, {"manifest.jsonnet": b"\xef\xbb\xbf" + code.replace("\n", "\r\n").encode()})
+    (obj,) = render(tmp_path, engine, "--ext-str", "a=x", "--ext-code", "b={c: 1}", "-V", "d", env={"d": "y"})
+    assert (obj["metadata"]["name"], obj["data"]) == ("x1y", {"text": "line\n"})
+
+
+def test_the_native_functions(tmp_path, engine):
+    calls = {
+        "parseJson('{\"a\": [1]}')": {"a": [1]},
+        "parseYaml('a: 2024-01-01\\n---\\nb: 1')": [{"a": "2024-01-01"}, {"b": 1}],
+        "escapeStringRegex('a.b-c$')": r"a\.b-c\$",
+        "regexMatch('b+', 'abbc')": True,
+        "regexMatch('^[[:digit:]]+$', '12a')": False,
+        "regexSubst('(?P<k>\\\\w)=(\\\\w)', 'a=1 é b=2', '$2${k}$$$9$1x')": "1a$ é 2b$",
+        "regexSubst('a*', 'baaac', '-')": "-b-c-",
+    }
+    values = ", ".join("std.native('{}')({}".format(*call.split("(", 1)) for call in calls)
+    (obj,) = render(template(tmp_path, f"cm('x') + {{ values: [{values}] }}"), engine)
+    assert obj["values"] == list(calls.values())
+    assert "regexMatch: " in refusal("render", template(tmp_path, "std.native('regexMatch')('(', '')"), engine)
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ("function(spec)\n  cm(spec.missing)", "manifest.jsonnet:3:"),
+        ("function(spec)\n  cm(spec.missing)", "3 | cm(spec.missing)"),
+        ("[cm('a') cm('b')]", "manifest.jsonnet:2:10"),
+        ("import 'missing.libsonnet'", "not found; put it beside"),
+        ("function(nmae) []", "did you mean 'name'?"),
+        ("cm(std.extVar('spec').name)", "write std.parseJson(std.extVar('spec'))"),
+    ],
+)
+def test_template_errors_show_the_users_line_and_none_of_ours(tmp_path, engine, code, expected):
+    message = refusal("render", template(tmp_path, code), engine)
+    assert expected in message and "<kubectl-jsonnet>" not in message
+
+
+def test_event_renders_the_handlers_in_path_order(tmp_path):
+    handlers = {
+        f"onchange/{path}.jsonnet": CM + f"function(event, previous) cm(event + '{path[0]}', previous)"
+        for path in ("b", "a/z")
+    }
+    folder = template(tmp_path, "[]", **handlers)
+    objects = render(folder, "--event=onchange", "--previous={v: old}")
+    assert names(objects) == ["onchangea", "onchangeb"] and objects[0]["data"] == {"v": "old"}
+    assert render(folder, "--event=ondelete") == []
+
+
+def test_yaml_json_and_files_hold_the_same_objects(tmp_path):
+    arguments = [EXAMPLES / "tenant", "-f", EXAMPLES / "tenant/sample.yaml"]
+    objects = render(*arguments)
+    assert [obj["kind"] for obj in objects] == ["Namespace", "ResourceQuota", "Secret", "RoleBinding"]
+    assert parse_all(run("render", *arguments).stdout, "yaml") == objects
+    run("render", *arguments, "--output-dir", tmp_path / "out")
+    files = sorted((tmp_path / "out").iterdir())
+    assert [parse_all(file.read_bytes(), "yaml")[0] for file in files] == objects
+    assert files[2].stat().st_mode & 0o777 == 0o600
+
+
+def test_a_closed_pipe_is_quiet(tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    result = subprocess.run([PLUGIN, "render", template(tmp_path, "cm('a')")], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (result.returncode, result.stderr) == (141, b"")
