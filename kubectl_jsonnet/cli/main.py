@@ -11,6 +11,9 @@ from kubectl_jsonnet.model.errors import Error, UsageError
 
 def main(argv: list[str]) -> int:
     arguments = parser(argv[:1]).parse_args(argv)
+    if arguments.command == "watch":
+        # As PID 1, a process without a handler ignores SIGTERM, and the imports take a moment.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(int(arguments.once)))
     try:
         code: int = importlib.import_module(f"kubectl_jsonnet.cli.{arguments.command}").run(arguments)
         sys.stdout.flush()

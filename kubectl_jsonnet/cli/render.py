@@ -5,9 +5,7 @@ import os
 import sys
 from argparse import Namespace
 
-from kubectl_jsonnet.cli.inputs import path_options, read_inputs, read_value
 from kubectl_jsonnet.cli.offline import default_namespace
-from kubectl_jsonnet.formats.detect import templates_for
 from kubectl_jsonnet.formats.documents import as_list, to_json, to_yaml, write_text
 from kubectl_jsonnet.model.names import slug
 from kubectl_jsonnet.model.objects import Obj
@@ -15,7 +13,12 @@ from kubectl_jsonnet.model.secrecy import is_secret
 
 
 def run(arguments: Namespace) -> int:
-    namespace, options = default_namespace(arguments), path_options(arguments)
+    namespace = default_namespace(arguments)
+    # Imported only now, while kubectl is finding the namespace.
+    from kubectl_jsonnet.cli.inputs import path_options, read_inputs, read_value
+    from kubectl_jsonnet.formats.detect import templates_for
+
+    options = path_options(arguments)
     templates = templates_for(os.path.abspath(arguments.path), arguments.event, options)
     previous = read_value(arguments.previous, "--previous") if arguments.previous else None
     inputs = read_inputs(arguments, namespace).with_related(options.related).for_event(arguments.event, previous)

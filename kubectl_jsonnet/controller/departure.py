@@ -8,7 +8,7 @@ from kubectl_jsonnet.controller.handlers import fire, fire_ondelete
 from kubectl_jsonnet.controller.parent import Parent
 from kubectl_jsonnet.controller.watched import Watched
 from kubectl_jsonnet.kubectl.api import Api, selecting
-from kubectl_jsonnet.kubectl.errors import ApiError
+from kubectl_jsonnet.kubectl.errors import ApiError, Unreachable, root_cause
 from kubectl_jsonnet.kubectl.store import key_of
 from kubectl_jsonnet.kubectl.types import EVENTS, ResourceType
 from kubectl_jsonnet.model import names
@@ -43,6 +43,8 @@ async def finalize(parent: Parent, owed: bool = False) -> str | None:
     for want in state.ondelete_objects:
         if await _is_awaited(parent, want):
             return f"ondelete waits for {want.ref}"
+    if any(not store.in_step and not store.is_refused for store in watched.children.stores.values()):
+        raise Unreachable("the children are being listed again")
     children = watched.children.owned(parent.owner)
     unreachable = in_removal_order([ref for ref, mark in children.items() if is_unreachable(mark)])
     if unreachable and not await _is_orphaning(parent):
@@ -57,13 +59,16 @@ async def _fire(parent: Parent) -> list[Desired]:
         if ledger and not ledger.done:
             await fire(parent, ledger)
     except Error as error:
+        if isinstance(root_cause(error), Unreachable):
+            raise
         await parent.announce(HandlerError.reason, parent.safe(f"given up, as the resource is being deleted: {error}"))
     try:
         return await fire_ondelete(parent)
     except Error as error:
         now, state = time.monotonic(), parent.state
-        state.ondelete_failing_since = state.ondelete_failing_since or now
+        # This raises while the cluster is away, which must not count as time in which the handler failed.
         patience = _GIVE_UP_SECONDS_WITH_NAMESPACE if await _namespace_is_going(parent) else GIVE_UP_SECONDS
+        state.ondelete_failing_since = state.ondelete_failing_since or now
         if now - state.ondelete_failing_since < patience:
             raise
         await parent.announce(HandlerError.reason, parent.safe(f"given up after {patience} s: {error}"))

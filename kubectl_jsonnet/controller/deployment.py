@@ -96,7 +96,7 @@ def _deployment(installation: Installation, shard: int) -> Obj:
         f"--listen=:{_PORT}",
     ]
     arguments += [f"--shard={shard}/{installation.shards}"] if sharded else []
-    volumes: list[Obj] = [{"name": "tmp", "emptyDir": {"sizeLimit": "64Mi"}}]
+    volumes: list[Obj] = [{"name": "tmp", "emptyDir": {}}]
     mounts: list[Obj] = [{"name": "tmp", "mountPath": "/tmp"}]
     if installation.files:
         items = [{"key": _key(path), "path": path} for path in installation.files]

@@ -19,6 +19,7 @@ _QUIET_SECONDS = 0.3
 _LONGEST_SETTLING = 2
 # For changes that raise no event, as on a network file system.
 _RESCAN_SECONDS = 30
+_RETRY_SECONDS = 2
 # Each observed folder costs an inotify instance, of which a user has 128.
 _MOST_FOLDERS = 32
 
@@ -42,8 +43,11 @@ def _same(one: Snapshot, other: Snapshot) -> bool:
 def _folders(file: str, watches: list[Watch]) -> dict[str, bool]:
     """The folders to observe, each with whether that includes all below it."""
     root = os.path.realpath(os.path.dirname(file))
-    paths = [file, *(path for watch in watches for path, content in watch.sources.files.items() if content is not None)]
-    folders = {os.path.dirname(path) for path in paths} | {os.path.dirname(os.path.realpath(path)) for path in paths}
+    handlers = (os.path.join(folder, "*") for watch in watches for folder in watch.sources.listings)
+    # Where an import was looked for in vain counts too, since a file may appear there.
+    paths = [file, *handlers, *(path for watch in watches for path in watch.sources.files)]
+    links = (os.path.realpath(path) for path in paths if os.path.islink(path))
+    folders = filter(os.path.isdir, {os.path.dirname(path) for path in (*paths, *links)})
     # The root may be `/` or a home directory, so only its own entries count. A ConfigMap's `..data` is one.
     tops = {root: False}
     for folder in sorted(set(map(os.path.realpath, folders)) - {root}):
@@ -96,15 +100,19 @@ async def edits(file: str, load: Callable[[], list[Watch]], current: list[Watch]
     bell, observer = _Bell(), Observer()
     observer.start()
     last: Snapshot = current
+    observed: dict[str, bool] = {}
     try:
         while True:
-            await asyncio.to_thread(_observe, observer, bell, _folders(file, current))
-            # Read once now, for whatever changed while nothing was observing.
-            seen = await asyncio.to_thread(snapshot)
-            while _same(seen, last):
-                await bell.wait(_RESCAN_SECONDS)
+            if (folders := _folders(file, current)) != observed:
+                # No waiting this time round, for whatever changed while nothing was observing.
+                await asyncio.to_thread(_observe, observer, bell, observed := folders)
+            else:
+                # What mends an error may be in a folder that we do not know of.
+                await bell.wait(_RETRY_SECONDS if isinstance(last, Error) else _RESCAN_SECONDS)
                 await _settle(bell)
-                seen = await asyncio.to_thread(snapshot)
+            seen = await asyncio.to_thread(snapshot)
+            if _same(seen, last):
+                continue
             # Two readings that agree were not made in the middle of an edit.
             while not _same(seen, last):
                 await _settle(bell)

@@ -6,8 +6,9 @@ follow from UID, number and file, so whoever resumes after a crash finds what is
 
 from typing import Any
 
-from kubectl_jsonnet.controller.parent import Parent
-from kubectl_jsonnet.kubectl.errors import ApiError
+from kubectl_jsonnet.controller.parent import Parent, Superseded
+from kubectl_jsonnet.kubectl.errors import ApiError, root_cause
+from kubectl_jsonnet.kubectl.store import version_of
 from kubectl_jsonnet.model import names
 from kubectl_jsonnet.model.desired import Desired
 from kubectl_jsonnet.model.errors import Error, HandlerError, summarize
@@ -16,7 +17,7 @@ from kubectl_jsonnet.model.marks import Owner, mark_of
 from kubectl_jsonnet.model.objects import JOB, Obj, Ref, dig, is_terminating, kind_of, merged
 from kubectl_jsonnet.model.plan import Plan, Stage, Step
 from kubectl_jsonnet.rollout.binding import bind
-from kubectl_jsonnet.rollout.writer import Task, WriteError, Writer
+from kubectl_jsonnet.rollout.writer import Task, Writer
 
 _JOB_TTL = 24 * 3600
 # Enough to resume any sensible event, and little enough for a ConfigMap.
@@ -29,6 +30,9 @@ async def fire_due(parent: Parent) -> None:
     if record.ledger is None and not (watch.handlers("oncreate") or watch.handlers("onchange") or _keeps_spec(parent)):
         parent.state.without_handlers = True
         return
+    if 0 < version_of(parent.object) < record.seen:
+        # Another process, say a shard of the old layout, has handled a newer spec than our stream has shown us yet.
+        raise Superseded
     if record.released or (record.ledger is None and parent.state.without_handlers):
         # Neither matching a selector again nor a reload that adds a handler is an event.
         await skip_to_present(parent)
@@ -55,6 +59,7 @@ async def fire(parent: Parent, ledger: Ledger) -> None:
     if recorded and existing == recorded and len(recorded) < _MOST_RECORDED:
         await parent.remember(ledger=ledger.finished())
         return
+    seen = version_of(parent.object)
     if not existing:
         ledger = overtaken(ledger, parent.spec_hash)
     wants = [] if ledger.done else await _objects(parent, owner, ledger.number - 1 if ledger.number else None)
@@ -64,10 +69,10 @@ async def fire(parent: Parent, ledger: Ledger) -> None:
     previous = await _store_spec(parent, ledger)
     if wants:
         refs = list(dict.fromkeys([*existing, *(want.ref for want in wants)]))[:_MOST_RECORDED]
-        await parent.remember(ledger=ledger, objects=record.objects | {event: refs}, previous=previous)
+        await parent.remember(ledger=ledger, objects=record.objects | {event: refs}, previous=previous, seen=seen)
         if errors := await _create(parent, owner, wants):
             raise _failure(event, errors)
-    await parent.remember(ledger=ledger.finished(), previous=previous)
+    await parent.remember(ledger=ledger.finished(), previous=previous, seen=seen)
 
 
 async def fire_ondelete(parent: Parent) -> list[Desired]:
@@ -76,7 +81,7 @@ async def fire_ondelete(parent: Parent) -> list[Desired]:
     wants = await _objects(parent, owner, ledger.number if ledger else -1)
     failures = []
     for error in await _create(parent, owner, wants):
-        if isinstance(error, WriteError) and isinstance(error.cause, ApiError) and error.cause.namespace_is_going:
+        if isinstance(cause := root_cause(error), ApiError) and cause.namespace_is_going:
             remedy = "to run it anyway, render it into another namespace with crossNamespace"
             await parent.announce(HandlerError.reason, parent.safe(f"ondelete: {error}; {remedy}"))
         else:
@@ -87,7 +92,9 @@ async def fire_ondelete(parent: Parent) -> list[Desired]:
 
 
 def _failure(event: str, errors: list[Error]) -> HandlerError:
-    return HandlerError(f"{event}: {summarize([str(error) for error in errors])}")
+    failure = HandlerError(f"{event}: {summarize([str(error) for error in errors])}")
+    failure.__cause__ = errors[0]
+    return failure
 
 
 def _keeps_spec(parent: Parent) -> bool:
@@ -123,7 +130,7 @@ async def _objects(parent: Parent, owner: Owner, previous_number: int | None) ->
             steps += [_completed(step, owner, name) for step in rendered.plan.steps]
         return (await bind(Plan((Stage(event, tuple(steps)),)), owner, parent.cluster.discovery)).targets[0]
     except Error as error:
-        raise _failure(event, [error]) from None
+        raise _failure(event, [error]) from error
 
 
 def _completed(step: Step, owner: Owner, file: str) -> Step:

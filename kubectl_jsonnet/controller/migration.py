@@ -31,7 +31,7 @@ async def begin_migration(parent: Parent) -> None:
     except Error:
         # The cause would quote the annotation, which may hold Secrets.
         raise Error(f"its {_ANNOTATION} annotation is no YAML stream of objects; mend it or remove it") from None
-    refs = {Ref.of(step.object, parent.ref.namespace or parent.watched.scope.namespace) for step in listed}
+    refs = {Ref.of(step.object, parent.owner.default_namespace) for step in listed}
     # Whether a kind has a namespace is settled by the rendered side of the match.
     parent.policy = parent.policy._replace(migrated=refs | {ref._replace(namespace="") for ref in refs})
     await skip_to_present(parent)

@@ -55,6 +55,9 @@ def grants_for(needs: Needs) -> Iterator[Grant]:
         yield _grant(parent, namespace, "patch")
     if settings.status and parent.reports_status:
         yield _grant(parent, namespace, "patch")._replace(resource=f"{parent.plural}/status")
+    if needs.children or needs.declared:
+        # Some clusters ask this of whoever sets blockOwnerDeletion.
+        yield _grant(parent, namespace, "update")._replace(resource=f"{parent.plural}/finalizers")
     yield _grant(EVENTS, home, "create")
     yield _grant(CONFIG_MAPS, namespace or names.HOME_NAMESPACE, *_APPLY)
     yield _grant(record_type(parent), home, *_READ, *_APPLY, "delete")

@@ -18,6 +18,8 @@ from kubectl_jsonnet.rollout.binding import Bound, bind
 from kubectl_jsonnet.rollout.rollout import Progress, Rollout
 
 _LONGEST_BACKOFF = 30
+# The same inputs mostly fail the same way, and new ones get a pass at once.
+_LONGEST_RENDER_BACKOFF = 600
 _POLL_SECONDS = 1
 _SPINNING = (
     "the template keeps changing its output in response to our own writes, so it is backing off; "
@@ -66,7 +68,10 @@ async def reconcile(parent: Parent, shared_verdict: Callable[[Parent, Verdict], 
     state.own_version = version_of(parent.object)
     state.failures = state.failures + 1 if outcome.retry else 0
     if outcome.retry:
-        wake_in.append(min(2.0 ** min(state.failures - 1, 10), _LONGEST_BACKOFF))
+        is_render = outcome.verdict and outcome.verdict.reason == RenderError.reason
+        wake_in.append(
+            min(2.0 ** min(state.failures - 1, 10), _LONGEST_RENDER_BACKOFF if is_render else _LONGEST_BACKOFF)
+        )
     elif outcome.extra is not None and _hears_its_echo(parent, wrote_children or parent.wrote_itself):
         return outcome._replace(wake_in=state.echoes.delay, unfinished=not (outcome.verdict and outcome.verdict.failed))
     return outcome._replace(wake_in=min((delay for delay in wake_in if delay is not None), default=None))
@@ -126,7 +131,13 @@ async def _pass(parent: Parent) -> Outcome:
         progress.errors.append(UnstableError(_SPINNING))
     verdict = reporting.judge(parent, progress, kept)
     wake_in = _POLL_SECONDS if progress.must_poll and progress.waits else progress.wake_in
-    return Outcome(verdict, wake_in, bool(progress.waits) and not verdict.failed, bound.plan.status or {}, retry)
+    # A stage that becomes unready after the whole rollout is over has no deadline, and is nothing to wait for.
+    unfinished = (
+        bool(progress.waits)
+        and not verdict.failed
+        and (not progress.applied or any(parent.state.memory.stages.values()))
+    )
+    return Outcome(verdict, wake_in, unfinished, bound.plan.status or {}, retry)
 
 
 async def _terminate(parent: Parent, migrating: bool) -> Outcome:

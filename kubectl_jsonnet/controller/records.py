@@ -27,6 +27,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     """docs/stored-state.md explains each field. An empty record is not stored."""
 
     ledger: Ledger | None = None
+    seen: int = 0
     objects: dict[str, list[Ref]] = {}
     previous: str = ""
     released: bool = False

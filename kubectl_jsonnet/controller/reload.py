@@ -53,7 +53,12 @@ async def reload(controller: Controller, programs: list[Program]) -> None:
             for key in list(current.parents.entries):
                 current.enqueue(key, Priority.BACKLOG)
     for program, _ in unknown:
-        controller.start(program, patient=lambda error: True)
+        controller.start(program, patient=lambda error: True).add_done_callback(_log_failure)
+
+
+def _log_failure(start: asyncio.Task[None]) -> None:
+    if not start.cancelled() and start.exception():
+        log.error("%s", start.exception())
 
 
 async def _try_out(controller: Controller, watched: Watched, program: Program) -> None:

@@ -91,6 +91,9 @@ class Service:
             keeping.cancel()
             if self.lease:
                 await self.lease.release()
+            async with self._reloading:
+                # A reload that was under way may have opened more.
+                await controller.stop(0)
 
     async def _watch(self, controller: Controller) -> None:
         async with self._reloading:

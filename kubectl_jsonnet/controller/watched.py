@@ -70,7 +70,9 @@ class Watched:
         self.id, self.namespace = scope.watch_id(settings, kind), scope.namespace_of(settings, kind)
         self.name = kind.name + (f"/{settings.name}" if settings.name else "")
         self.finalizer = finalizer_of(self.id)
-        self.config = digest([settings.ext_vars, settings.related])[:8] if settings.ext_vars or settings.related else ""
+        # What the output depends on, apart from the resource and the templates.
+        config = [settings.ext_vars, settings.related, "" if kind.namespaced else scope.namespace]
+        self.config = digest(config)[:8] if any(config) else ""
         selectors = [settings.selector, settings.field_selector, settings.namespace_selector]
         self.match = digest(selectors)[:8] if settings.delete_on_unmatch else ""
         # Set once the watch is in force; until then, and for `diff`, events wake nobody.
@@ -152,9 +154,10 @@ class Watched:
             self.id,
             parent["metadata"]["uid"],
             *key_of(parent),
-            reference=reference_to(parent) | {"controller": True},
+            reference=reference_to(parent) | {"controller": True, "blockOwnerDeletion": True},
             cross_namespace=self.settings.cross_namespace,
             adopt=self.settings.adopt,
+            fallback_namespace=self.scope.namespace,
             template=(program or self.program).digest,
             config=self.config,
             match=self.match,

@@ -35,8 +35,13 @@ class UnknownType(Error):
     """The cluster serves no such type, or not yet."""
 
 
-def is_transient(error: Error) -> bool:
+def root_cause(error: BaseException) -> BaseException:
+    return root_cause(error.__cause__) if isinstance(error.__cause__, Error) else error
+
+
+def is_transient(failure: Error) -> bool:
     """Whether the same request could succeed in a moment with nothing mended."""
+    error = root_cause(failure)
     return isinstance(error, Unreachable | UnknownType) or (isinstance(error, ApiError) and error.code >= 429)
 
 

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from msgspec import json
 
 from kubectl_jsonnet.kubectl.api import Api
-from kubectl_jsonnet.kubectl.errors import ApiError, UnknownType, Unreachable
+from kubectl_jsonnet.kubectl.errors import ApiError, UnknownType, Unreachable, is_transient
 from kubectl_jsonnet.kubectl.types import ResourceType
 from kubectl_jsonnet.model.errors import Error
 from kubectl_jsonnet.model.objects import Obj
@@ -72,6 +72,10 @@ class Store:
     @property
     def in_step(self) -> bool:
         return self._out_of_step_since is None
+
+    @property
+    def is_refused(self) -> bool:
+        return isinstance(self.error, UnknownType) or (self.error is not None and not is_transient(self.error))
 
     @property
     def is_stuck(self) -> bool:
@@ -141,7 +145,9 @@ class Store:
                 self.type = await self._resolve()
                 self._version = 0
                 await self._follow()
-            except Error as error:
+            except Exception as failure:
+                # Whatever went wrong, a cache that silently stops is worse. Another's message may quote a Secret.
+                error = failure if isinstance(failure, Error) else Unreachable(f"unexpected {type(failure).__name__}")
                 if isinstance(error, UnknownType):
                     self._forget(self.entries)
                 self.error = error

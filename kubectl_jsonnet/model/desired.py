@@ -54,9 +54,7 @@ def autoscaler_targets(objects: list[Obj], namespace: str) -> set[Ref]:
 
 def place(obj: Obj, namespaced: bool, owner: Owner) -> Ref:
     """Where the object goes, if its owner may put it there."""
-    ref = Ref.of(obj, owner.namespace) if namespaced else Ref.of(obj)._replace(namespace="")
-    if namespaced and not ref.namespace:
-        raise Error(f"{ref} has no namespace, and a cluster-scoped parent has none to lend; set metadata.namespace")
+    ref = Ref.of(obj, owner.default_namespace) if namespaced else Ref.of(obj)._replace(namespace="")
     if owner.namespace and ref.namespace != owner.namespace and not owner.cross_namespace:
         where = "in another namespace" if namespaced else "cluster-scoped"
         raise Error(f'{ref} is {where}; to allow that, set "crossNamespace": true on the watch')

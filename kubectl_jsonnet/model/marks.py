@@ -19,6 +19,8 @@ class Owner(NamedTuple):
     reference: Obj | None = None
     cross_namespace: bool = False
     adopt: bool = False
+    # Where the objects of a cluster-scoped parent go if they name no namespace.
+    fallback_namespace: str = ""
     # Copied into the marks; see Mark.
     template: str = ""
     config: str = ""
@@ -28,6 +30,10 @@ class Owner(NamedTuple):
     @property
     def path(self) -> str:
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+    @property
+    def default_namespace(self) -> str:
+        return self.namespace or self.fallback_namespace
 
     @property
     def label(self) -> str:

@@ -48,13 +48,12 @@ async def bind(plan: Plan, owner: Owner, discovery: Discovery) -> Bound:
     for kind in kinds:
         if found := await discovery.find(*kind):
             namespaced[kind] = found.namespaced
-    autoscaled = autoscaler_targets(objects, owner.namespace)
+    autoscaled = autoscaler_targets(objects, owner.default_namespace)
     targets, origins = [], []
     for stage in plan.stages:
         wants = []
         for step in stage.steps:
-            guess = bool(Ref.of(step.object, owner.namespace).namespace)
-            ref = place(step.object, namespaced.get(kind_of(step.object), guess), owner)
+            ref = place(step.object, namespaced.get(kind_of(step.object), True), owner)
             wants.append(desire(step, ref, owner, ref in autoscaled))
             origins.append((ref, step.origin))
         targets.append(wants)

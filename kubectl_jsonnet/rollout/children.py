@@ -8,10 +8,11 @@ from functools import partial
 
 from kubectl_jsonnet.formats.template import observed_json
 from kubectl_jsonnet.kubectl.cluster import Cluster
-from kubectl_jsonnet.kubectl.errors import ApiError, UnknownType
+from kubectl_jsonnet.kubectl.errors import UnknownType
 from kubectl_jsonnet.kubectl.store import Change, Entry, Store
 from kubectl_jsonnet.kubectl.types import ResourceType
 from kubectl_jsonnet.model import names
+from kubectl_jsonnet.model.errors import Error
 from kubectl_jsonnet.model.marks import Mark, Owner, claimed_mark, mark_of, relation
 from kubectl_jsonnet.model.objects import Obj, Ref, annotation, is_terminating
 from kubectl_jsonnet.rollout.inventory import Inventory, Place
@@ -37,7 +38,7 @@ class Children:
         self._listener, self._accepts = listener, accepts
         self._by_parent: dict[str, set[Ref]] = {}
         self._parent_of: dict[Ref, str] = {}
-        self._expected: dict[Ref, tuple[str, asyncio.Future[Obj]]] = {}
+        self._expected: dict[Ref, tuple[Mark, asyncio.Future[Obj]]] = {}
 
     async def open_recorded(self) -> None:
         """Opens the kinds in the inventory. One that is gone or forbidden must not stop all the others."""
@@ -45,8 +46,8 @@ class Children:
         for place, store in [(place, self._store(place)) for place in places if await self._exists(place)]:
             try:
                 await store.ready()
-            except (ApiError, UnknownType) as error:
-                if isinstance(error, ApiError) and error.code not in (403, 404, 405):
+            except Error as error:
+                if not store.is_refused:
                     raise
                 log.warning("children of kind %s cannot be listed, so none is pruned: %s", place.kind, error)
                 await self.stores.pop(place).close()
@@ -99,16 +100,16 @@ class Children:
         return observed_json(ours, owner.namespace)
 
     @contextmanager
-    def expecting(self, refs: Iterable[Ref], owner: Owner) -> Iterator[dict[Ref, asyncio.Future[Obj]]]:
-        """The next change of each object goes to the writer that causes it, and wakes no listener."""
+    def expecting(self, marks: dict[Ref, Mark]) -> Iterator[dict[Ref, asyncio.Future[Obj]]]:
+        """The change that puts each mark on its object goes to the writer that causes it, and wakes no listener."""
         loop = asyncio.get_running_loop()
-        futures: dict[Ref, asyncio.Future[Obj]] = {ref: loop.create_future() for ref in refs}
-        self._expected |= {ref: (owner.path, future) for ref, future in futures.items()}
+        futures: dict[Ref, asyncio.Future[Obj]] = {ref: loop.create_future() for ref in marks}
+        self._expected |= {ref: (marks[ref], future) for ref, future in futures.items()}
         try:
             yield futures
         finally:
             for ref, future in futures.items():
-                if self._expected.get(ref) == (owner.path, future):
+                if self._expected.get(ref) == (marks[ref], future):
                     del self._expected[ref]
 
     def _place(self, ref: Ref) -> Place:
@@ -138,8 +139,8 @@ class Children:
         mark = claimed_mark(obj) if change in ("listed", "changed") else None
         parent = mark.parent if mark else None
         self._index(ref, parent)
-        writer, future = self._expected.get(ref, (None, None))
-        if future and writer == parent and not future.done():
+        written, future = self._expected.get(ref, (None, None))
+        if future and mark and written and (mark.uid, mark.hash) == (written.uid, written.hash) and not future.done():
             future.set_result(obj)
         elif parent is not None:
             self._listener(parent, obj, change)

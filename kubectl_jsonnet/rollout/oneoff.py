@@ -25,7 +25,7 @@ from kubectl_jsonnet.rollout.inventory import Inventory
 from kubectl_jsonnet.rollout.memory import Memory
 from kubectl_jsonnet.rollout.preview import Preview
 from kubectl_jsonnet.rollout.rollout import Progress, Rollout, remove
-from kubectl_jsonnet.rollout.writer import Policy, WriteError
+from kubectl_jsonnet.rollout.writer import Policy
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,13 @@ class OneOff:
         identity = names.owner_id("apply", inputs.namespace, inputs.name)
         self._cluster, self._request = cluster, request
         self._owner = Owner(
-            identity, identity, inputs.namespace, inputs.name, None, True, request.adopt, request.template_digest
+            identity,
+            identity,
+            inputs.namespace,
+            inputs.name,
+            cross_namespace=True,
+            adopt=request.adopt,
+            template=request.template_digest,
         )
         self.ref = Ref("", "apply", inputs.namespace, inputs.name)
         self._changed = asyncio.Event()
@@ -136,7 +142,7 @@ class OneOff:
                     await self._cluster.discovery.of(want.api_version, want.ref.kind)
 
     def _may_pass(self, errors: list[Error], since: float) -> bool:
-        transient = all(isinstance(error, WriteError) and is_transient(error.cause) for error in errors)
+        transient = all(map(is_transient, errors))
         in_time = time.monotonic() - since < min(_PATIENCE_SECONDS, self._request.timeout)
         return transient and in_time and bool(self._memory.passed)
 

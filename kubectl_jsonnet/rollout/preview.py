@@ -42,11 +42,15 @@ class Preview:
         live = (self._children.get(ref) for ref in self._children.claiming(self._owner.path) if ref[:2] == SECRET)
         self._secrets |= secret_values(filter(None, live))
         changes = [change for change in await asyncio.gather(*map(self._change, wants.values())) if change]
-        if evidence and not any(change.action in ("conflict", "immutable", "fail") for change in changes):
+        if evidence:
             pruning = self._rollout.plan_pruning(evidence)
-            changes += [Change("prune", ref) for ref in pruning.delete]
-            changes += [Change("keep", ref) for ref in pruning.kept]
-            changes += [Change("hold", ref, message=pruning.why_held) for ref in pruning.held]
+            failing = any(change.action in ("conflict", "immutable", "fail") for change in changes)
+            changes += [
+                Change("prune", ref, (), "only once the failures are mended" * failing) for ref in pruning.delete
+            ]
+            changes += [Change("hold", ref, (), pruning.why_held) for ref in pruning.held]
+            # Keeping changes nothing, so by itself it is no difference.
+            changes += [Change("keep", ref) for ref in pruning.kept if changes]
         return [change._replace(message=redact(change.message, self._secrets)) for change in changes]
 
     def parent_changes(self, parent: Obj, with_status: bool) -> list[Change]:

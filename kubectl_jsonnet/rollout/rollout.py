@@ -59,7 +59,7 @@ class Rollout:
         self._cluster, self._children, self._owner, self._memory = cluster, children, owner, memory
         self._policy, self._bound = policy, bound
         self._sync = Sync(cluster, children, owner, memory, policy, bound)
-        self._checker = Checker(cluster, children, owner.namespace)
+        self._checker = Checker(cluster, children, owner.default_namespace)
         self._progress = Progress(states=self._sync.states, fights=self._sync.fights)
 
     async def advance(self) -> Progress:
@@ -135,11 +135,11 @@ class Rollout:
         return self._progress.states.get(want.ref)
 
     async def _overdue(self, index: int, stage: Stage, awaited: list[str]) -> list[Error]:
-        """A stage that passed once has no deadline: what becomes unready later is only reported."""
-        now = time.time()
-        began = self._memory.stages.setdefault(index, int(now) + 1)
-        if not began:
+        """Once every stage has passed there is no deadline: what becomes unready later is only reported."""
+        now, stages = time.time(), self._memory.stages
+        if len(stages) == len(self._bound.targets) and not any(stages.values()):
             return []
+        began = stages[index] = stages.get(index) or int(now) + 1
         timeout = self._policy.stage_timeout if stage.timeout is None else stage.timeout
         limits = [(began + timeout, f"is not ready after {timeout:g} s")]
         if stage.progress_timeout:

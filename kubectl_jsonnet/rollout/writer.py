@@ -61,7 +61,7 @@ class WriteError(Error):
 
     def __init__(self, ref: Ref, cause: Error, *quoted: Obj | None, remedy: str = "") -> None:
         super().__init__(redact(f"{ref}: {cause}{remedy}", secret_values(filter(None, quoted))))
-        self.cause = cause
+        self.__cause__ = cause
 
 
 def new_secret_value() -> str:
@@ -153,12 +153,12 @@ class Writer:
         self, batch: list[tuple[Task, str, Obj]], attempt: int, results: dict[Ref, Obj | Error | None]
     ) -> list[Task]:
         """Fills in `results`, and returns the tasks that deserve another try."""
-        refs = [task.want.ref for task, _, _ in batch]
+        marks = {task.want.ref: task.want.mark for task, _, _ in batch}
         with ExitStack() as stack:
-            echoes = stack.enter_context(self._children.expecting(refs, self._owner)) if self._children else {}
+            echoes = stack.enter_context(self._children.expecting(marks)) if self._children else {}
             landed = await self._cluster.applier.apply([body for _, _, body in batch], self._policy.urgent, attempt > 0)
             if awaited := [
-                echoes[ref] for ref, ok in zip(refs, landed, strict=True) if ok and echoes and not echoes[ref].done()
+                echoes[ref] for ref, ok in zip(marks, landed, strict=True) if ok and echoes and not echoes[ref].done()
             ]:
                 await asyncio.wait(awaited, timeout=_ECHO_SECONDS)
         again = []
@@ -196,7 +196,7 @@ class Writer:
             if not await is_immutable(self._cluster, fresh, body, refusal):
                 raise
             if not may_recreate(fresh) or task.live is None:
-                raise WriteError(task.want.ref, refusal, body, task.live, remedy=immutable_remedy(task)) from None
+                raise WriteError(task.want.ref, refusal, body, task.live, remedy=immutable_remedy(task)) from refusal
             if await self._cluster.api.delete(task.type, task.live):
                 self._policy.report("deleted", task.want.ref)
             return task._replace(live=await self.fetch(task))

@@ -7,6 +7,7 @@ import pytest
 from tests.support.cluster import names
 from tests.support.command import until
 from tests.support.faults import Gate, webhook
+from tests.support.operator import HANDLERS
 
 LISTED = "function(spec) [t.cm(name) for name in spec.maps] + [t.secret(name) for name in std.get(spec, 'secrets', [])]"
 GENERATED = "function(name, spec) t.secret(name, spec) + t.with('generate', 'password')"
@@ -188,6 +189,7 @@ def test_data_outlives_template_and_parent_and_a_namesake_takes_it_up(lab):
     lab.edit("x", v="b")
     assert "PersistentVolumeClaim" in lab.reaches("x") and lab.events("Kept")
     lab.gone("pvc", "scratch")
+    assert lab.run("diff").stdout == ""
     lab.delete("thing", "x")
     lab.gone("configmap", "plain")
     assert own(lab) == ["pinned"]
@@ -270,3 +272,13 @@ def test_a_finished_job_that_its_ttl_removed_is_not_run_again(lab):
     lab.edit("x", v="b")
     lab.once()
     assert lab.get("job", "x")
+
+
+def test_a_cluster_scoped_parents_objects_go_to_the_default_namespace_and_another_default_prunes_nothing(lab):
+    elsewhere = lab.new_namespace()
+    lab.operator("t.cm('x')", HANDLERS, resource="globals", fieldSelector=f"metadata.name={lab.namespace}")
+    lab.thing(lab.namespace, kind="Global")
+    lab.once()
+    lab.once("-n", elsewhere, code=1)
+    assert lab.get("configmap", "x") and lab.reaches(lab.namespace, "PruneHeld", "global")
+    assert (lab.hooks("oncreate"), lab.hooks("oncreate", elsewhere)) == (["a"], [])

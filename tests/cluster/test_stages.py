@@ -165,3 +165,14 @@ def test_create_if_not_exist_and_delete_if_exist(lab):
     )
     lab.once(code=1)
     assert (lab.data("a"), lab.data("b")) == (None, {"v": "theirs"}) and lab.reaches("x", "Conflict")
+
+
+def test_once_does_not_wait_for_a_stage_that_became_unready_after_the_rollout(lab):
+    lab.operator(STAGED)
+    lab.thing("x")
+    operator = lab.watch()
+    roll_out(lab)
+    operator.stop()
+    lab.patch("deployment", "db", {"status": {"readyReplicas": 0, "availableReplicas": 0}}, subresource="/status")
+    lab.once("--timeout=1s")
+    assert "Deployment" in lab.reaches("x", "Progressing")

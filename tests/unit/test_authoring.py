@@ -68,6 +68,7 @@ def test_install_grants_only_what_the_folder_needs(folder):
     assert {(rule["resources"][0], " ".join(rule["verbs"])) for rule in objects[2]["rules"]} == {
         ("policies", "get list watch patch"),
         ("policies/status", "patch"),
+        ("policies/finalizers", "update"),
         ("configmaps", "get list watch create patch delete"),
         ("jobs", "get create patch"),
         ("events", "create"),
