@@ -40,7 +40,7 @@ def split_resource(text: str) -> tuple[str, str]:
 def run_loop(main: Coroutine[Any, Any, Result]) -> Result:
     # Decoding JSON allocates fast and makes no cycles, so the collector's defaults would have it run all the time.
     gc.freeze()
-    gc.set_threshold(10_000)
+    gc.set_threshold(10_000, 2, 2)
     return asyncio.run(main)
 
 

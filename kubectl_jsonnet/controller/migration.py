@@ -33,7 +33,7 @@ async def begin_migration(parent: Parent) -> None:
         raise Error(f"its {_ANNOTATION} annotation is no YAML stream of objects; mend it or remove it") from None
     refs = {Ref.of(step.object, parent.owner.default_namespace) for step in listed}
     # Whether a kind has a namespace is settled by the rendered side of the match.
-    parent.policy = parent.policy._replace(migrated=refs | {ref._replace(namespace="") for ref in refs})
+    parent.migrated = refs | {ref._replace(namespace="") for ref in refs}
     await skip_to_present(parent)
 
 
@@ -42,7 +42,7 @@ async def claim_children(parent: Parent, bound: Bound) -> None:
     children, api = parent.watched.children, parent.cluster.api
     for ref, want in bound.wants.items():
         kind = parent.cluster.discovery.known(ref.group, ref.kind)
-        live = await api.get(kind, ref.namespace, ref.name) if kind and ref in parent.policy.migrated else None
+        live = await api.get(kind, ref.namespace, ref.name) if kind and ref in parent.migrated else None
         if kind and live and relation(live, mark_of(live), parent.owner) == "free":
             await children.open(ref)
             children.learn(await api.patch(kind, live, claim_patch(want, live, parent.owner, True)), parent.owner)
@@ -53,6 +53,6 @@ async def end_migration(parent: Parent, bound: Bound | None) -> None:
     others = [name for name in finalizers(parent.object) if name != parent.watched.scope.controller]
     await parent.patch({"metadata": {"finalizers": others, "annotations": {_ANNOTATION: None}}})
     rendered = {(ref.kind, ref.name) for ref in bound.wants} if bound else set()
-    left = sorted({f"{ref.kind} {ref.name}" for ref in parent.policy.migrated if (ref.kind, ref.name) not in rendered})
+    left = sorted({f"{ref.kind} {ref.name}" for ref in parent.migrated if (ref.kind, ref.name) not in rendered})
     note = f"; listed but not rendered, and so left alone: {summarize(left, 10)}" if bound and left else ""
     parent.say(logging.INFO, f"migrated from controller.sh{note}")

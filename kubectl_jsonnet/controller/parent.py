@@ -62,9 +62,15 @@ class Parent:
         self.spec_hash = digest(self.spec)
         # What was done, for the pass's one log line.
         self.deeds: dict[str, list[Ref]] = {}
-        self.policy = Policy(self._did, self._confirm, urgent=urgent, stage_timeout=conduct.stage_timeout)
+        self.migrated: set[Ref] = set()
+        self._urgent = urgent
         self.wrote_itself = False
         self._confirmed_at = 0.0
+
+    @property
+    def policy(self) -> Policy:
+        # Not stored: it refers back to us, and such cycles pile up between runs of the garbage collector.
+        return Policy(self._did, self._confirm, self.migrated, self._urgent, self.conduct.stage_timeout)
 
     def _did(self, verb: str, ref: Ref) -> None:
         self.deeds.setdefault(verb, []).append(ref)
@@ -115,7 +121,7 @@ class Parent:
             event=event,
             previous=previous,
         )
-        return await self._renderer.render(self.program, template, inputs, self.policy.urgent)
+        return await self._renderer.render(self.program, template, inputs, self._urgent)
 
     def evidence(self) -> Evidence:
         state, basis, settled = self.state, self.state.basis, self.state.settled

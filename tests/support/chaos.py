@@ -71,7 +71,7 @@ class Chaos:
         answer = self.lab.delete("thing", name)
         if answer["metadata"].get("finalizers"):
             self.owed_ondelete.add(name)
-        if condition(answer).get("status") == "True":
+        if answer["kind"] == "Thing" and condition(answer).get("status") == "True":
             self.handled_before_deletion.add(name)
 
     def _kill(self):

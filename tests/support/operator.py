@@ -83,7 +83,7 @@ class Operator:
 
     def says(self, text, times=1, timeout=30):
         until(lambda: self.log.count(text) >= times or self.process.poll() is not None, timeout)
-        assert self.log.count(text) >= times, self.log
+        assert self.log.count(text) >= times, f"exit code {self.process.poll()}\n{self.log}"
         return self
 
     def stop(self):
