@@ -61,7 +61,9 @@ def read_inputs(arguments: Namespace, default_namespace: Callable[[], str]) -> I
     folder_name = os.path.basename(path if os.path.isdir(path) else os.path.dirname(path))
     resource = spec = None
     if arguments.filename:
-        resource = expect(read_one(arguments.filename), dict, shown(arguments.filename))
+        if (resource := read_one(arguments.filename)) is None:
+            raise Error(f"{shown(arguments.filename)} is empty; put a resource in it, or use --spec")
+        expect(resource, dict, shown(arguments.filename))
         metadata = expect(resource.get("metadata") or {}, dict, f"{shown(arguments.filename)}: metadata")
         if arguments.namespace and metadata.get("namespace", arguments.namespace) != arguments.namespace:
             raise UsageError(

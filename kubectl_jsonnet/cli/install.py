@@ -10,7 +10,7 @@ from kubectl_jsonnet.cli.session import ask_target, scope_of, with_cluster
 from kubectl_jsonnet.controller.deployment import MOUNT, Installation, objects_of
 from kubectl_jsonnet.controller.leader import lease_name
 from kubectl_jsonnet.controller.permissions import Needs, grants_for, lease_grants, rules_by_namespace
-from kubectl_jsonnet.controller.watched import Scope
+from kubectl_jsonnet.controller.scope import Scope
 from kubectl_jsonnet.formats.cases import CASE, EXPECTED, files_below, read_case
 from kubectl_jsonnet.formats.documents import parse_all, read_bytes, shown, to_yaml
 from kubectl_jsonnet.formats.template import Inputs, Options, inputs_from

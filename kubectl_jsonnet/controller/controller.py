@@ -13,7 +13,8 @@ from kubectl_jsonnet.controller.parent import Conduct, Parent, Superseded
 from kubectl_jsonnet.controller.queue import Item, Priority, Queue
 from kubectl_jsonnet.controller.reconcile import Outcome, reconcile
 from kubectl_jsonnet.controller.renderer import Program, Renderer
-from kubectl_jsonnet.controller.watched import Scope, Watched
+from kubectl_jsonnet.controller.scope import Scope
+from kubectl_jsonnet.controller.watched import Watched
 from kubectl_jsonnet.kubectl.cluster import Cluster
 from kubectl_jsonnet.kubectl.errors import ApiError, UnknownType, is_transient
 from kubectl_jsonnet.kubectl.store import Key

@@ -7,9 +7,10 @@ from contextlib import asynccontextmanager
 from kubectl_jsonnet.controller import migration
 from kubectl_jsonnet.controller.controller import Controller
 from kubectl_jsonnet.controller.parent import Conduct, Parent
-from kubectl_jsonnet.controller.reconcile import is_paused, rendered
+from kubectl_jsonnet.controller.planning import current_plan
+from kubectl_jsonnet.controller.reconcile import is_paused
 from kubectl_jsonnet.controller.renderer import Limits, Renderer
-from kubectl_jsonnet.controller.watched import Scope
+from kubectl_jsonnet.controller.scope import Scope
 from kubectl_jsonnet.formats.watches import Watch
 from kubectl_jsonnet.kubectl.cluster import Cluster
 from kubectl_jsonnet.kubectl.errors import Unreachable
@@ -61,7 +62,7 @@ async def _changes(parent: Parent) -> list[Change]:
     if is_terminating(parent.object) or is_paused(parent.object) or migration.is_legacy(parent):
         return []
     try:
-        bound, watched = await rendered(parent), parent.watched
+        bound, watched = await current_plan(parent), parent.watched
         preview = Preview(parent.cluster, watched.children, parent.owner, parent.state.memory, bound, parent.secrets())
         return await preview.changes(parent.evidence()) + preview.parent_changes(parent.object, parent.writes_status)
     except Unreachable:

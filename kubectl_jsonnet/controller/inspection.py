@@ -3,7 +3,7 @@
 import asyncio
 
 from kubectl_jsonnet.controller.records import read_record, record_key, record_type
-from kubectl_jsonnet.controller.watched import Scope, inventory_of, is_made_by
+from kubectl_jsonnet.controller.scope import Scope, inventory_of, is_made_by
 from kubectl_jsonnet.formats.watches import Settings
 from kubectl_jsonnet.kubectl.api import selecting
 from kubectl_jsonnet.kubectl.cluster import Cluster

@@ -64,7 +64,7 @@ class Parent:
         self.deeds: dict[str, list[Ref]] = {}
         self.migrated: set[Ref] = set()
         self._urgent = urgent
-        self.wrote_itself = False
+        self.wrote = False
         self._confirmed_at = 0.0
 
     @property
@@ -73,6 +73,7 @@ class Parent:
         return Policy(self._did, self._confirm, self.migrated, self._urgent, self.conduct.stage_timeout)
 
     def _did(self, verb: str, ref: Ref) -> None:
+        self.wrote = True
         self.deeds.setdefault(verb, []).append(ref)
 
     async def _confirm(self) -> None:

@@ -69,7 +69,7 @@ async def write_status(parent: Parent, verdict: Verdict, extra: Obj | None) -> f
             return wait
         state.status_fight.hit(now)
     await parent.patch({"status": patch}, "/status", manager)
-    parent.wrote_itself = True
+    parent.wrote = True
     state.status_outcome = request, digest(parent.object.get("status"))
     if status_patch(parent.object, verdict, extra, {}, timestamp()) and not parent.watched.warned_of_schema:
         parent.watched.warned_of_schema = True

@@ -14,7 +14,7 @@ from kubectl_jsonnet.controller.queue import Item
 from kubectl_jsonnet.controller.reconcile import Outcome
 from kubectl_jsonnet.controller.reload import reload
 from kubectl_jsonnet.controller.renderer import Limits, Program, Renderer
-from kubectl_jsonnet.controller.watched import Scope
+from kubectl_jsonnet.controller.scope import Scope
 from kubectl_jsonnet.formats.watches import Watch
 from kubectl_jsonnet.kubectl.cluster import Cluster, connect
 from kubectl_jsonnet.kubectl.context import Target

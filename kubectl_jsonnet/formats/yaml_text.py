@@ -9,6 +9,11 @@ import yaml
 from kubectl_jsonnet.model.errors import Error
 
 _TAG = "tag:yaml.org,2002:"
+_USUAL_SLIPS = (
+    (r"^ *\t", "indent with spaces, not tabs"),
+    ("^```", "remove the Markdown fence"),
+    ("", "check the indentation and quotes there"),
+)
 _WORDS = {"y", "n", "yes", "no", "on", "off", "true", "false", "null"}
 # Unlike PyYAML's own rules, these know no dates and no base 60, in which the ports 22:22 are the number 1342.
 _SCALARS = (
@@ -64,7 +69,12 @@ def load_all(text: str, where: str, deepest: int) -> list[Any]:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         place = f"{where}:{mark.line + 1}:{mark.column + 1}" if mark else where
-        raise Error(f"{place}: invalid YAML: {error.problem}; check the indentation and quotes there") from None
+        line = "".join(text.split("\n")[mark.line : mark.line + 1]) if mark else ""
+        if "\xa0" in text:
+            number = text.count("\n", 0, text.index("\xa0")) + 1
+            raise Error(f"{place}: invalid YAML: {error.problem}; line {number} has a non-breaking space") from None
+        remedies = (remedy for sign, remedy in _USUAL_SLIPS if re.search(sign, line))
+        raise Error(f"{place}: invalid YAML: {error.problem}; {next(remedies)}") from None
     except (yaml.YAMLError, ValueError, KeyError, RecursionError) as error:
         raise Error(f"{where}: invalid YAML: {str(error).splitlines()[0]}; save it as plain UTF-8 text") from None
 

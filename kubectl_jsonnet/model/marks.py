@@ -91,10 +91,6 @@ def references(obj: Obj) -> list[Obj]:
     return obj["metadata"].get("ownerReferences") or []
 
 
-def refers_to(obj: Obj, uid: str) -> bool:
-    return any(reference.get("uid") == uid for reference in references(obj))
-
-
 def controller_of(obj: Obj) -> Obj | None:
     return next((reference for reference in references(obj) if reference.get("controller")), None)
 

@@ -106,11 +106,11 @@ def cpu_seconds(pid):
     return ticks / os.sysconf("SC_CLK_TCK")
 
 
-def pss_mebibytes(pid):
+def pss_mebibytes(pid, field="Pss"):
     total = 0
     for member in family(pid):
         with suppress(OSError, IndexError):
-            total += int(Path(f"/proc/{member}/smaps_rollup").read_text().split("\nPss:")[1].split()[0])
+            total += int(Path(f"/proc/{member}/smaps_rollup").read_text().split(f"\n{field}:")[1].split()[0])
     return total / 1024
 
 

@@ -10,7 +10,7 @@ RESOURCES, ROUNDS = 250, 20
 
 
 def main(_):
-    print("| Events | PSS (MiB) | Processes | Threads | Descriptors |\n|---|---|---|---|---|")
+    print("| Events | Heap, as anonymous PSS (MiB) | Processes | Threads | Descriptors |\n|---|---|---|---|---|")
     with fresh_lab() as lab:
         lab.operator(handlers={"onchange": HANDLERS["onchange"]})
         pid = lab.watch().process.pid
@@ -30,7 +30,7 @@ def main(_):
                     sum(len(os.listdir(f"/proc/{each}/{what}")) for each in family) for what in ("task", "fd")
                 )
                 print(
-                    f"| {turn * RESOURCES * 4:,} | {rig.pss_mebibytes(pid):.0f} | "
+                    f"| {turn * RESOURCES * 4:,} | {rig.pss_mebibytes(pid, 'Pss_Anon'):.0f} | "
                     f"{len(family)} | {threads} | {descriptors} |",
                     flush=True,
                 )

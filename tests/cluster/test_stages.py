@@ -17,10 +17,15 @@ function(spec) [
 """
 
 
-def roll_out(lab):
+def roll_out_then_lose_the_database(lab):
+    lab.operator(STAGED)
+    lab.thing("x")
+    operator = lab.watch()
     lab.make_ready("deployment", "db")
     lab.finish_job("migrate")
     lab.reaches("x")
+    operator.stop()
+    lab.patch("deployment", "db", {"status": {"readyReplicas": 0, "availableReplicas": 0}}, subresource="/status")
 
 
 def locutus(*groups):
@@ -66,12 +71,7 @@ def test_stages_wait_for_readiness_survive_a_restart_and_prune_last(lab):
 
 
 def test_a_closed_stage_is_still_repaired(lab):
-    lab.operator(STAGED)
-    lab.thing("x")
-    operator = lab.watch()
-    roll_out(lab)
-    operator.stop()
-    lab.patch("deployment", "db", {"status": {"readyReplicas": 0, "availableReplicas": 0}}, subresource="/status")
+    roll_out_then_lose_the_database(lab)
     lab.delete("configmap", "app")
     lab.watch()
     lab.holds("app", {"v": "a"})
@@ -168,11 +168,6 @@ def test_create_if_not_exist_and_delete_if_exist(lab):
 
 
 def test_once_does_not_wait_for_a_stage_that_became_unready_after_the_rollout(lab):
-    lab.operator(STAGED)
-    lab.thing("x")
-    operator = lab.watch()
-    roll_out(lab)
-    operator.stop()
-    lab.patch("deployment", "db", {"status": {"readyReplicas": 0, "availableReplicas": 0}}, subresource="/status")
+    roll_out_then_lose_the_database(lab)
     lab.once("--timeout=1s")
     assert "Deployment" in lab.reaches("x", "Progressing")

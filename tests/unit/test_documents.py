@@ -60,7 +60,9 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9
     [
         (b"a: 1\na: 2", "f:2:1: invalid YAML: the key 'a' appears twice"),
         (b'{"a": 1, "a": 2}', "appears twice"),
-        (b"a:\n\t- b", "f:2:1"),
+        (b"a:\n\t- b", "f:2:1.* not tabs"),
+        (b"```yaml\na: 1", "Markdown fence"),
+        ("a:\xa0b\nc: d".encode(), "line 1 has a non-breaking space"),
         (b"a: {{ b }}", "quote a value"),
         (b"a: !!python/name:os.system", "invalid YAML"),
         (b"a: 1\nb: \xe9", "f:2: this is not UTF-8"),

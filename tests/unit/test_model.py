@@ -7,7 +7,7 @@ import re
 import pytest
 
 from kubectl_jsonnet.controller.records import read_record, record_key
-from kubectl_jsonnet.controller.watched import Scope
+from kubectl_jsonnet.controller.scope import Scope
 from kubectl_jsonnet.kubectl.builtin import built_in_types
 from kubectl_jsonnet.kubectl.types import Catalog
 from kubectl_jsonnet.model import names
