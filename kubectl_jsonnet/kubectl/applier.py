@@ -15,6 +15,7 @@ from kubectl_jsonnet.model.objects import Obj, Ref
 
 _LARGEST_BATCH = 300
 _SMALLEST_SHARE = 20
+_LONGEST_BATCH_SECONDS = 2
 _MOST_LANES = 10
 _MOST_PROCESSES = 14
 # kubectl loads its discovery cache for the first object it reads, once its 4 KiB buffer is full. This one makes it do
@@ -149,7 +150,9 @@ class Applier:
 
     def _next_parcels(self, free_lanes: int) -> list[_Parcel]:
         waiting = sum(len(parcel.texts) for queue in (self._urgent, self._ordinary) for parcel in queue)
-        room, parcels = min(max(waiting // free_lanes, _SMALLEST_SHARE), _LARGEST_BATCH), []
+        # Far from the server, a full batch would still be running long after the other lanes have run dry.
+        largest = min(_LARGEST_BATCH, int(_LONGEST_BATCH_SECONDS / (self._api.round_trip or 1e-3)))
+        room, parcels = max(min(waiting // free_lanes, largest), _SMALLEST_SHARE), []
         queue = self._urgent or self._ordinary
         while queue and room > 0:
             parcel = queue.popleft()

@@ -14,6 +14,7 @@ MEASURES = {
     "cold": "Converge from cold (s)",
     "change": "Change every resource (s)",
     "cpu": "Controller CPU, cold (s)",
+    "servers": "Control plane CPU, cold (s)",
     "latency": "One edit until its child is updated, median (ms)",
     "restart": "Restart until an edit made meanwhile lands (s)",
     "writes": "Writes on restart per converged resource",
@@ -68,11 +69,15 @@ def contest(start, size, spec):
     figures = {}
     with fresh_lab() as lab:
         rig.populate(lab, size, spec)
+        servers = [process.pid for process in lab.plane.processes.values()]
+        spent = sum(map(rig.cpu_seconds, servers))
         with Sightings(lab, "thing", observed(1)) as done:
             started, operator = time.perf_counter(), start(lab)
             with rig.peak_memory(pid := operator.process.pid) as samples:
                 figures["cold"] = done.wait(size) - started
+        figures["servers"] = sum(map(rig.cpu_seconds, servers)) - spent
         rig.settle(pid)
+        figures["profile"] = rig.cpu_profile(pid)
         figures |= {"cpu": rig.cpu_seconds(pid), "memory": rig.pss_mebibytes(pid), "peak": max(samples)}
 
         with Sightings(lab, "thing", observed(2)) as done:
@@ -113,3 +118,4 @@ def main(sizes):
         for key, label in MEASURES.items():
             ratio = f"{kopf[key] / ours[key]:.1f}" if ours[key] else ""
             print(f"| {label} | {ours[key]:.3g} | {kopf[key]:.3g} | {ratio} |", flush=True)
+        print(f"\nOur CPU seconds, cold: {ours['profile']}")

@@ -106,6 +106,14 @@ def cpu_seconds(pid):
     return ticks / os.sysconf("SC_CLK_TCK")
 
 
+def cpu_profile(pid):
+    """CPU seconds by process. Those that have ended are the applies."""
+    own_user, own_system, *ended = map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15])
+    ticks = os.sysconf("SC_CLK_TCK")
+    living = {argv[1].replace("-P", "worker"): cpu_seconds(child) for child, argv in children_of(pid).items()}
+    return {"controller": (own_user + own_system) / ticks, "ended": sum(ended) / ticks, **living}
+
+
 def pss_mebibytes(pid, field="Pss"):
     total = 0
     for member in family(pid):
