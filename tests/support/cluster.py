@@ -181,8 +181,10 @@ class Client:
 
     def finish_job(self, name, ending="Complete", namespace=None):
         created = until(lambda: self.get("job", name, namespace))["metadata"]["creationTimestamp"]
+        # Later servers demand an interim condition, which 1.30 refuses.
         interim = "SuccessCriteriaMet" if ending == "Complete" else "FailureTarget"
-        conditions = [{"type": each, "status": "True", "reason": "Tested"} for each in (interim, ending)]
+        types = [ending] if self.request("GET", "/version")["minor"] == "30" else [interim, ending]
+        conditions = [{"type": each, "status": "True", "reason": "Tested"} for each in types]
         status = {"startTime": created, "conditions": conditions}
         status |= {"completionTime": created} if ending == "Complete" else {}
         self.patch("job", name, {"status": status}, namespace, "/status")
