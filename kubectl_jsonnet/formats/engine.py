@@ -110,21 +110,23 @@ class Engine:
         virtual: Callable[[str], str | None],
         shifted: str = "",
     ) -> str:
-        native_errors: list[str] = []
+        failures: list[str] = []
         try:
             output: str = self._module().evaluate_snippet(
                 name,
                 code,
                 ext_vars={**dict(self.options.ext_vars), **ext_vars},
                 ext_codes=dict(self.options.ext_codes),
-                import_callback=lambda folder, relative: self._import(folder, relative, virtual),
+                import_callback=_reporting("", lambda folder, path: self._import(folder, path, virtual), failures),
                 native_callbacks={
-                    key: (self._parameter_names(parameters), _reporting(key, function, native_errors))
+                    key: (self._parameter_names(parameters), _reporting(f"{key}: ", function, failures))
                     for key, (parameters, function) in (NATIVES | natives).items()
                 },
             )
+        except UnicodeDecodeError as error:
+            raise self._explained(error.object.decode(errors="replace"), failures, shifted) from None
         except (RuntimeError, ValueError) as error:
-            raise self._explained(str(error), native_errors, shifted) from None
+            raise self._explained(str(error), failures, shifted) from None
         return output
 
     def _parameter_names(self, names: tuple[str, ...]) -> tuple[str, ...]:
@@ -154,7 +156,7 @@ class Engine:
             self._imports[folder, relative] = path, as_text(content, shown(path)).encode() if is_code else content
         return self._imports[folder, relative]
 
-    def _explained(self, report: str, native_errors: list[str], shifted: str) -> JsonnetError:
+    def _explained(self, report: str, failures: list[str], shifted: str) -> JsonnetError:
         """The engine's report as `file:line:column: cause`, the source line, and the user's other frames."""
         head, *trace = re.sub(r"^(RUNTIME|STATIC) ERROR: ", "", report.rstrip()).split("\n\t")
         places = [re.fullmatch(_LOCATION, frame.partition("\t")[0]) for frame in trace]
@@ -162,7 +164,7 @@ class Engine:
         if static and self.sources.files.get(static[1]) is not None:
             places.insert(0, static)
             head = static[4].split("\n\n")[0]
-        cause = native_errors[-1] if native_errors else head.removeprefix("importer error: ").strip()
+        cause = failures[-1] if failures else head.strip()
         frames = list(
             dict.fromkeys(
                 (place[1], int(place[2]) - (place[1] == shifted), place[3])
@@ -183,14 +185,14 @@ class Engine:
         return error
 
 
-def _reporting(name: str, function: Callable[..., Any], errors: list[str]) -> Callable[..., Any]:
-    """The Go engine drops the message of a native function's exception."""
+def _reporting(prefix: str, function: Callable[..., Any], errors: list[str]) -> Callable[..., Any]:
+    """Keeps a callback's message. The Go binding drops a native function's, and reads past the end of an import's."""
 
     def call(*arguments: Any) -> Any:
         try:
             return function(*arguments)
         except Exception as error:
-            errors.append(f"{name}: {error}")
+            errors.append(f"{prefix}{error}")
             raise
 
     return call

@@ -7,6 +7,9 @@ import subprocess
 import pytest
 
 from kubectl_jsonnet.formats.documents import parse_all
+from kubectl_jsonnet.formats.engine import Engine, JsonnetError
+from kubectl_jsonnet.formats.sources import Sources
+from kubectl_jsonnet.formats.template import Options
 from tests.support.command import EXAMPLES, PLUGIN, refusal, render, run, write
 
 CM = "local cm(name, data={}) = { apiVersion: 'v1', kind: 'ConfigMap', metadata: { name: name }, data: data };\n"
@@ -106,6 +109,14 @@ def test_the_native_functions(tmp_path, engine):
 def test_template_errors_show_the_users_line_and_none_of_ours(tmp_path, engine, code, expected):
     message = refusal("render", template(tmp_path, code), engine)
     assert expected in message and "<kubectl-jsonnet>" not in message
+
+
+def test_a_failed_import_is_reported_without_stray_bytes(tmp_path):
+    # The Go binding leaves such a message unterminated, so what follows it depends on its length.
+    for length in range(1, 200):
+        folder = template(tmp_path, f"import '{'m' * length}'")
+        with pytest.raises(JsonnetError, match=r"manifest.jsonnet:2:1: 'm+' not found; .* or add -J\n"):
+            Engine(str(folder), Options(), Sources()).evaluate("import 'manifest.jsonnet'")
 
 
 def test_event_renders_the_handlers_in_path_order(tmp_path):
