@@ -1,7 +1,10 @@
 """Benchmarks. Each contestant gets a fresh sandbox, and figures are compared within one run."""
 
 import argparse
+import compileall
 import importlib
+
+import kubectl_jsonnet
 
 parser = argparse.ArgumentParser(prog="python -m tests.bench", description=__doc__)
 parser.add_argument("suite", choices=("peers", "wide", "commands", "chaos", "soak"))
@@ -9,4 +12,6 @@ parser.add_argument(
     "only", nargs="*", help="the sizes for `peers`, the names of cases for `wide`, the seed for `chaos`"
 )
 arguments = parser.parse_args()
+# pip compiles what it installs, Kopf included, but not an editable checkout.
+compileall.compile_dir(kubectl_jsonnet.__path__[0], quiet=1)
 importlib.import_module(f"tests.bench.{arguments.suite}").main(arguments.only)

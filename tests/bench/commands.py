@@ -1,5 +1,6 @@
 """The wall time of each command, on a small and a large input."""
 
+import json
 import shutil
 import statistics
 import subprocess
@@ -28,6 +29,16 @@ def report(label, action, runs=1):
     print(f"| {label} | {f'{seconds * 1000:.0f} ms' if seconds < 1 else f'{seconds:.1f} s'} |", flush=True)
 
 
+def report_cpp(lab, label, arguments, runs=1):
+    if shutil.which("jsonnet"):
+        command = ["jsonnet", "-J", "lib", *arguments, "app/manifest.jsonnet"]
+        report(
+            f"C++ `jsonnet`, {label}",
+            lambda: subprocess.run(command, cwd=lab.folder, check=True, capture_output=True),
+            runs,
+        )
+
+
 def offline(lab):
     small = ["render", EXAMPLES / "webapp", "-f", EXAMPLES / "webapp/sample.yaml"]
     report("`render`, the webapp example, with -n", lambda: lab.run(*small, "-n", "shop"), 21)
@@ -39,12 +50,12 @@ def offline(lab):
                 f"`render`, {count:,} objects as {output}",
                 lambda c=count, o=output: lab.run("render", "app", f"--spec={{count: {c}}}", "-o", o),
             )
-    if shutil.which("jsonnet"):
-        command = ["jsonnet", "-J", "lib", "--tla-code", "spec={count: 1000}", "app/manifest.jsonnet"]
-        report(
-            "C++ `jsonnet`, 1,000 objects as json",
-            lambda: subprocess.run(command, cwd=lab.folder, check=True, capture_output=True),
-        )
+    report_cpp(lab, "1,000 objects as json", ["--tla-code", "spec={count: 1000}"])
+    rig.use_large_library(lab)
+    spec = json.dumps(rig.SPEC)
+    report("`render`, with a 1 MB library", lambda: lab.run("render", "app", f"--spec={spec}"), 9)
+    report_cpp(lab, "with a 1 MB library", ["--tla-code", f"spec={spec}", "--tla-str", "name=app"], 9)
+    lab.operator(LARGE)
     for count in (1000, 10_000):
         report(
             f"`render`, a package of {count:,} shards",

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from kubectl_jsonnet.sandbox.control_plane import sandbox
 from tests.support.cluster import Client, audited_sandbox, crd
+from tests.support.command import write
 from tests.support.operator import Lab, children_of
 
 WORKLOAD = """
@@ -43,6 +44,14 @@ def fresh_lab(*more_kinds, audited=False):
             for operator in lab.operators:
                 operator.kill()
                 assert "Traceback" not in operator.log and "internal error" not in operator.log, operator.log[-3000:]
+
+
+def use_large_library(lab):
+    """The workload, importing about 1 MB in the manner of a generated Kubernetes library."""
+    setters = "".join(f"    withField{n}(value):: {{ spec+: {{ field{n}: value }} }},\n" for n in range(40))
+    library = "{\n" + "".join(f"  kind{n}: {{\n{setters}  }},\n" for n in range(450)) + "}\n"
+    lab.operator("local k = import 'k.libsonnet'; assert k.kind7.withField3(1) != {};" + WORKLOAD)
+    write(lab.folder, {"lib/k.libsonnet": library})
 
 
 def populate(lab, count, spec=SPEC, kind="Thing"):

@@ -73,17 +73,10 @@ def many_children():
         yield "200 resources, 50 children each", converge(lab, 200)[1]
 
 
-def large_library():
-    """About 1 MB, in the manner of a generated Kubernetes library."""
-    setters = "".join(f"    withField{n}(value):: {{ spec+: {{ field{n}: value }} }},\n" for n in range(40))
-    return "{\n" + "".join(f"  kind{n}: {{\n{setters}  }},\n" for n in range(450)) + "}\n"
-
-
 @case
 def library():
     with fresh_lab() as lab:
-        lab.operator("local k = import 'k.libsonnet'; assert k.kind7.withField3(1) != {};" + rig.WORKLOAD)
-        write(lab.folder, {"lib/k.libsonnet": large_library()})
+        rig.use_large_library(lab)
         rig.populate(lab, 1000)
         yield "1,000 resources whose template imports a 1 MB library", converge(lab, 1000)[1]
 
