@@ -87,7 +87,8 @@ GOOD = {"resource": "things", "directory": "app"}
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ('[{"resource": "things",}]', "watches.json:1:24: invalid JSON"),
+        ('[{"resource": "things" "name": "a"}]', "watches.json:1:24: invalid JSON"),
+        ('[{"resource": "things",}]', "missing or trailing comma"),
         (GOOD, "must be a list"),
         ("", "must be a list"),
         (["things"], "watches.json[0] must be an object"),
