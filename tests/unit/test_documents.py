@@ -3,6 +3,7 @@
 import json
 import random
 import subprocess
+import sys
 
 import pytest
 import yaml
@@ -88,7 +89,8 @@ GOOD = {"resource": "things", "directory": "app"}
     ("content", "message"),
     [
         ('[{"resource": "things" "name": "a"}]', "watches.json:1:24: invalid JSON"),
-        ('[{"resource": "things",}]', "missing or trailing comma"),
+        # From 3.13, Python points at the comma instead of what follows it.
+        ('[{"resource": "things",}]', f"watches.json:1:{23 if sys.version_info >= (3, 13) else 24}: invalid JSON"),
         (GOOD, "must be a list"),
         ("", "must be a list"),
         (["things"], "watches.json[0] must be an object"),
