@@ -55,7 +55,6 @@ def offline(lab):
     spec = json.dumps(rig.SPEC)
     report("`render`, with a 1 MB library", lambda: lab.run("render", "app", f"--spec={spec}"), 9)
     report_cpp(lab, "with a 1 MB library", ["--tla-code", f"spec={spec}", "--tla-str", "name=app"], 9)
-    lab.operator(LARGE)
     for count in (1000, 10_000):
         report(
             f"`render`, a package of {count:,} shards",
@@ -71,6 +70,7 @@ def offline(lab):
 
 
 def one_off(lab):
+    lab.operator(LARGE)
     for count in (3, 1000):
         inputs = ["app", "--name=bench", f"--spec={{count: {count}}}"]
         for label, command in (("new", "apply"), ("unchanged", "apply"), ("unchanged", "diff"), ("existing", "delete")):
@@ -92,7 +92,6 @@ def fleet(lab):
 def main(chosen):
     print("| Command | Time |\n|---|---|")
     with fresh_lab() as lab:
-        lab.operator(LARGE)
         for part in (offline, one_off, fleet):
             if part.__name__ in chosen or not chosen:
                 part(lab)
